@@ -1,0 +1,1 @@
+"""Buildings, streets, sites, trips and the generated city."""

@@ -1,0 +1,1 @@
+"""Errors, settings, random streams, the task and policy contracts, and results."""

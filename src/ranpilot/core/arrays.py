@@ -1,0 +1,35 @@
+"""Array types and the few operations on named columns that every layer needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Columns = dict[str, Array]
+"""Named arrays that share their first axis."""
+
+
+def take(columns: Columns, index: Array | slice) -> Columns:
+    """Return the chosen rows of every column."""
+    return {name: values[index] for name, values in columns.items()}
+
+
+def concatenate(parts: Sequence[Columns]) -> Columns:
+    """Join the rows of several sets of the same columns."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def number_by_appearance(keys: Array) -> Ints:
+    """Number the distinct keys 0, 1, … in the order in which they first appear."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
+
+
+def run_starts(link: Ints) -> Ints:
+    """Return where each run of equal values starts, followed by the total length."""
+    return np.concatenate(([0], np.flatnonzero(link[1:] != link[:-1]) + 1, [len(link)]))

@@ -1,0 +1,159 @@
+"""What a run found, as plain data: the content of `results.json` and of the report."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ranpilot.core.figures import Section
+from ranpilot.core.notes import DataNotes, LeakCheck, SplitNotes
+from ranpilot.core.policy import Kind
+
+RESULTS_FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """A score's name in files, and how people read it: `value * scale`, then `unit`.
+
+    A share runs from 0 to 1 and reads as a percentage. `main` metrics lead the report; the rest are folded.
+    """
+
+    key: str
+    label: str
+    higher_is_better: bool
+    unit: str = ""
+    scale: float = 1.0
+    share: bool = False
+    main: bool = True
+
+    def show(self, value: float | None, *, signed: bool = False) -> str:
+        """Return a value as text with its unit; a signed share is a difference, in points."""
+        if value is None or not math.isfinite(value):
+            return "n/a"
+        sign = "+" if signed else ""
+        if self.share:
+            return f"{100 * value:{sign}.1f}{' points' if signed else '%'}"
+        shown = value * self.scale
+        digits = min(max(2 - math.floor(math.log10(abs(shown))), 0), 4) if shown else 0
+        return f"{shown:{sign},.{digits}f} {self.unit}".strip()
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval; the ends are NaN where there is none."""
+
+    value: float
+    low: float = math.nan
+    high: float = math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """One policy's results.
+
+    Attributes
+    ----------
+    metrics
+        On held-out groups after `compare`; by the paper's protocol after `reproduce`.
+    difference
+        This policy less the rival rule, paired over groups.
+    held_out, published
+        After `reproduce`: ours on held-out groups, and the paper's own figures.
+    parameters
+        The tuned settings that a reader may want to copy.
+    objection
+        Why the policy cannot be recommended, if it cannot.
+    details
+        Further JSON data, such as scores for each class.
+    """
+
+    kind: Kind
+    metrics: Mapping[str, Estimate]
+    summary: str = ""
+    difference: Mapping[str, Estimate] = field(default_factory=dict)
+    held_out: Mapping[str, Estimate] = field(default_factory=dict)
+    published: Mapping[str, float] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    objection: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """A finished run. A task fills in the fields down to `details`; the workflow adds the rest.
+
+    Attributes
+    ----------
+    verdict
+        The answer, in a sentence or two.
+    caveats
+        What a reader must know to trust it: simulated data, reconstructed methods, stand-in data.
+    headline
+        The key of the metric that decides.
+    details
+        Further JSON data for `results.json`.
+    rival
+        The rule to beat, chosen on training data.
+    saved
+        The policy in `model/`.
+    """
+
+    verdict: str
+    data: DataNotes
+    caveats: Sequence[str] = ()
+    split: SplitNotes | None = None
+    leaks: LeakCheck | None = None
+    metrics: Sequence[Metric] = ()
+    headline: str | None = None
+    policies: Mapping[str, Score] = field(default_factory=dict)
+    sections: Sequence[Section] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    task: str = ""
+    verb: str = ""
+    title: str = ""
+    recommended: str | None = None
+    rival: str | None = None
+    saved: str | None = None
+    command: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    timings: Mapping[str, float] = field(default_factory=dict)
+
+    def metric(self, key: str | None = None) -> Metric:
+        """Return a metric by its key; the headline by default."""
+        return next(metric for metric in self.metrics if metric.key == (key or self.headline))
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the content of `results.json`."""
+        plain = ("task", "verb", "verdict", "caveats", "headline", "recommended", "rival", "saved")
+        rest = ("details", "command", "settings", "versions", "timings")
+        policies = {
+            name: {key: part for key, part in asdict(score).items() if part or key == "metrics"}
+            for name, score in self.policies.items()
+        }
+        return json_data(
+            {"format": RESULTS_FORMAT}
+            | {key: getattr(self, key) for key in plain}
+            | {
+                "data": asdict(self.data) | {"rows_used": self.data.rows_used},
+                "split": self.split and asdict(self.split),
+                "leaks": self.leaks and asdict(self.leaks),
+                "policies": policies,
+            }
+            | {key: getattr(self, key) for key in rest}
+        )
+
+
+def json_data(value: Any) -> Any:
+    """Return a value as strict JSON data: arrays become lists, and NaN and infinity null."""
+    if isinstance(value, np.ndarray | np.generic):
+        return json_data(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): json_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_data(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,54 @@
+"""How kernels are compiled, and random draws that are keyed, not sequential.
+
+Kernels release the interpreter lock, so `ranpilot.core.parallel.run_all` spreads them over cores.
+A keyed draw depends only on its key and two counters, such as a link and a slot: every policy meets
+the same value there, whatever it chose before and however the work is divided.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Every fast-math licence except those that assume away NaN and infinity: NaN means "missing" here.
+_FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function with Numba, cached on disk and free of the interpreter lock."""
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH}
+    return cast(Function, numba.njit(**options)(function))
+
+
+@kernel
+def _mix(bits: np.uint64) -> np.uint64:
+    """Scramble 64 bits with the finaliser of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def keyed_bits(key: int, first: int, second: int) -> np.uint64:
+    """Return 64 random bits for a key from `seed_for` and two counters."""
+    golden = np.uint64(0x9E3779B97F4A7C15)
+    return _mix(_mix(_mix(np.uint64(key) + golden) + golden * np.uint64(first)) + golden * np.uint64(second))
+
+
+@kernel
+def keyed_uniform(key: int, first: int, second: int) -> float:
+    """Return a uniform draw strictly between 0 and 1."""
+    return (float(keyed_bits(key, first, second) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@kernel
+def keyed_normal(key: int, first: int, second: int) -> float:
+    """Return a standard normal draw, by the Box-Muller transform."""
+    bits = keyed_bits(key, first, second)
+    radius = (float(bits >> np.uint64(32)) + 0.5) * 2.0**-32
+    turn = float(bits & np.uint64(0xFFFFFFFF)) * 2.0**-32
+    return math.sqrt(-2.0 * math.log(radius)) * math.cos(2.0 * math.pi * turn)

@@ -1,0 +1,73 @@
+"""The account of how data was read and split, which every report gives."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(kw_only=True)
+class DataNotes:
+    """How the data was read. `rows_read` always equals `rows_used` plus the dropped rows.
+
+    Attributes
+    ----------
+    unit
+        What is counted: "rows", or "links", "trips" and the like.
+    dropped
+        Counts by reason.
+    blanked
+        Counts of impossible values that were treated as missing, by description.
+    matches
+        Our name of each recognised column, with the user's spelling of it.
+    remarks
+        Whole sentences: guesses made, files recognised, scenarios generated.
+    """
+
+    sources: list[str] = field(default_factory=list)
+    simulated: bool = False
+    unit: str = "rows"
+    rows_read: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
+    blanked: dict[str, int] = field(default_factory=dict)
+    matches: dict[str, str] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def rows_used(self) -> int:
+        """Return how many rows are left."""
+        return self.rows_read - sum(self.dropped.values())
+
+    def drop(self, reason: str, count: int) -> None:
+        """Count dropped rows under their reason."""
+        if count:
+            self.dropped[reason] = self.dropped.get(reason, 0) + int(count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitNotes:
+    """What was held out: `by` names one group, such as "drive"; `text` explains it in a sentence."""
+
+    by: str
+    n_groups: int
+    n_folds: int = 1
+    text: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeakCheck:
+    """What could flatter a score. A closed loop, which shares no rows, fills in `text` alone.
+
+    Attributes
+    ----------
+    policy, held_out, random_split
+        One learner's headline on held-out groups, and what a random split of rows would have claimed.
+    duplicate_share
+        The share of held-out rows whose inputs also occur in their training part.
+    giveaways
+        Columns that alone all but determine the label, each with its held-out accuracy.
+    """
+
+    policy: str | None = None
+    held_out: float | None = None
+    random_split: float | None = None
+    duplicate_share: float | None = None
+    giveaways: dict[str, float] = field(default_factory=dict)
+    text: tuple[str, ...] = ()

@@ -1,0 +1,183 @@
+"""Settings as frozen dataclasses. One field is a library keyword, a command option and a TOML key.
+
+This module and every task's settings import only the standard library, which keeps `--help` quick.
+"""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from ranpilot.core.errors import InputError, choices
+
+Source = Any
+"""A path, or a data frame in its place."""
+Effort = Literal["quick", "standard", "thorough"]
+Value = TypeVar("Value")
+Kind = TypeVar("Kind", bound="Settings")
+
+
+def option(
+    default: Any, text: str, *, low: float | None = None, high: float | None = None, metavar: str = ""
+) -> Any:
+    """Declare a setting with its help text and, for numbers, its inclusive limits."""
+    metadata = {"help": text, "low": low, "high": high, "metavar": metavar}
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def flag(name: str) -> str:
+    """Return the command option of a setting."""
+    return "--" + name.replace("_", "-")
+
+
+def by_effort(effort: Effort, quick: Value, standard: Value, thorough: Value) -> Value:
+    """Return the value that belongs to an effort."""
+    return {"quick": quick, "standard": standard, "thorough": thorough}[effort]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every run takes. A subclass with checks of its own calls `super().__post_init__()` first."""
+
+    seed: int = option(0, "Seed of every random draw.", low=0, high=2**32 - 1)
+    jobs: int | None = option(None, "Cores to use; all by default. Scores do not depend on it.", low=1)
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            for number in value if isinstance(value, tuple) else (value,):
+                _check_number(setting, number)
+
+    def given(self) -> dict[str, Any]:
+        """Return the settings that differ from their defaults."""
+        defaults = {
+            s.name: s.default_factory() if callable(s.default_factory) else s.default for s in fields(self)
+        }
+        return {name: value for name, value in self.as_json().items() if value != _as_json(defaults[name])}
+
+    def as_json(self) -> dict[str, Any]:
+        """Return every setting as JSON data; an object stands as the name of its type."""
+        return {setting.name: _as_json(getattr(self, setting.name)) for setting in fields(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EffortSettings(Settings):
+    """For runs that train."""
+
+    effort: Effort = option("standard", "How much search and training to spend.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareSettings(EffortSettings):
+    """What `compare` takes for every task."""
+
+    policies: tuple[str, ...] = option((), "Run only these policies, beside the rules.", metavar="A,B")
+    keep: str | None = option(None, "Save this policy, not the recommended one.", metavar="NAME")
+    model: Source = option(None, "Score this saved model beside the rules, untrained.", metavar="DIR")
+    policy: tuple[Any, ...] = option((), "Add your own estimator or policy class.", metavar="MODULE:NAME")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnSettings(Settings):
+    """For runs that read a table whose columns have fixed roles."""
+
+    column: dict[str, str] = option({}, "Read your column under our name; repeatable.", metavar="OURS=THEIRS")
+    where: dict[str, str] = option({}, "Keep only rows with this value; repeatable.", metavar="C=VALUE")
+    time: str | None = option(None, "Column of time stamps.", metavar="C")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings(ColumnSettings):
+    """For runs that learn a label from the columns of a table."""
+
+    target: str | None = option(None, "Column to predict.", metavar="C")
+    group: str | None = option(
+        None, "Column whose values are held out whole; default: each file.", metavar="C"
+    )
+    series: tuple[str, ...] = option(
+        (), "Columns that mark one recording; default: the group.", metavar="C,…"
+    )
+    ignore: tuple[str, ...] = option((), "Columns that must not be features.", metavar="C,…")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CitySettings(Settings):
+    """For runs that stand on a city."""
+
+    buildings: Source = option(None, "Footprints: GeoJSON, OSM, GeoPackage or Shapefile.", metavar="FILE")
+    streets: Source = option(None, "Street lines, in the same formats.", metavar="FILE")
+    sites: Source = option(None, "Base stations: a table or a point layer.", metavar="FILE")
+    crs: str | None = option(
+        None, "Coordinates of files that name none; local is metres.", metavar="local|EPSG:n"
+    )
+
+
+def build_settings(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
+    """Check values from a command line, a TOML file or a call, and return them as settings."""
+    known = {setting.name: setting for setting in fields(kind)}
+    checked = {}
+    for key, value in values.items():
+        name = key.replace("-", "_")
+        negated = name.removeprefix("no_")
+        if name not in known and negated in known and known[negated].type is bool:
+            checked[negated] = not _convert(known[negated], value)
+        elif name not in known:
+            raise InputError(f"There is no setting {key!r} here. {choices(name, known, most=80)}")
+        elif value is not None:
+            checked[name] = _convert(known[name], value)
+    return kind(**checked)
+
+
+def collection_of(setting: Field[Any]) -> type | None:
+    """Return `tuple` or `dict` for a setting that holds several values."""
+    kinds = [get_origin(kind) for kind in (setting.type, *get_args(setting.type))]
+    return next((kind for kind in (tuple, dict) if kind in kinds), None)
+
+
+def _convert(setting: Field[Any], value: Any) -> Any:
+    from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+    collection = collection_of(setting)
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if collection is tuple:
+        items = list(value.items()) if isinstance(value, Mapping) else items
+        value = [part for item in items for part in (_split(item) if isinstance(item, str) else [item])]
+    elif collection is dict and not isinstance(value, Mapping):
+        pairs = [str(item).partition("=") for item in items]
+        if not all(name and equals for name, equals, _ in pairs):
+            raise InputError(f"{flag(setting.name)} is {value!r}; write it as {setting.metadata['metavar']}.")
+        value = {name.strip(): wanted.strip() for name, _, wanted in pairs}
+    try:
+        return TypeAdapter(setting.type, config=ConfigDict(coerce_numbers_to_str=True)).validate_python(value)
+    except ValidationError as error:
+        raise InputError(f"{flag(setting.name)} is {value!r}. {error.errors()[0]['msg']}.") from None
+
+
+def _split(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def _check_number(setting: Field[Any], value: Any) -> None:
+    if not isinstance(value, int | float):
+        return
+    low, high = setting.metadata.get("low"), setting.metadata.get("high")
+    finite = isinstance(value, int) or math.isfinite(value)
+    if finite and (low is None or value >= low) and (high is None or value <= high):
+        return
+    limits = [
+        f"{word} {limit:.10g}" for word, limit in (("at least", low), ("at most", high)) if limit is not None
+    ]
+    raise InputError(f"{flag(setting.name)} is {value}; give {' and '.join(limits) or 'a finite number'}.")
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_as_json(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"

@@ -1,0 +1,177 @@
+"""The contract between a task and `compare`, for tables and closed loops alike.
+
+A study numbers its *units* from 0: the rows of a table, or the links, trips or cells of a simulator.
+Units belong to groups, and a fold holds whole groups out. `compare` fits each recipe on a fold's
+training units, plays the policy on its held-out units, and measures the outcome.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ranpilot.core.arrays import Array, Columns, Floats, Ints
+from ranpilot.core.figures import Section
+from ranpilot.core.findings import Metric, Score
+from ranpilot.core.notes import DataNotes, LeakCheck, SplitNotes
+from ranpilot.core.policy import Input, Kind, Policy
+
+Totals = Mapping[str, Any]
+"""Counts and sums, as numbers or arrays, that add up over groups."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Units to fit on and units to score on, each in rising order."""
+
+    train: Ints
+    test: Ints
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """The folds, and each unit's group. No unit is held out twice."""
+
+    folds: Sequence[Fold]
+    group: Ints
+    notes: SplitNotes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to make a policy from training units. `fit` may be called from several threads at once."""
+
+    name: str
+    kind: Kind
+    summary: str
+    fit: Callable[[Ints], Policy]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """What a saved model remembers about reading a table.
+
+    `series` names the columns that mark one link, `time` the column that orders its rows, and `column`
+    holds the user's renamings. `target` is the label column that the model learned, if there was one.
+    `options` are the settings that must hold when the model is scored again, such as a window length.
+    """
+
+    series: tuple[str, ...] = ()
+    time: str | None = None
+    column: Mapping[str, str] = field(default_factory=dict)
+    target: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    """Inputs that a policy met in scoring, laid out as for `Policy.step`, with its decisions there."""
+
+    rows: Columns
+    link: Ints
+    decision: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One recipe's results: its policy in each fold, and their outcome on the held-out `units`."""
+
+    recipe: Recipe
+    policies: Sequence[Policy]
+    units: Ints
+    outcome: Columns
+
+
+class Study(ABC):
+    """One comparison, ready to run.
+
+    Attributes
+    ----------
+    headline
+        The key of the metric that decides.
+    rival
+        The rule to beat, where the task fixes it; otherwise the rule that does best on training units.
+    caveats
+        Sentences that stand under the verdict.
+    """
+
+    data: DataNotes
+    split: Split
+    metrics: Sequence[Metric]
+    headline: str
+    roles: Roles
+    rival: str | None = None
+    caveats: Sequence[str] = ()
+
+    @abstractmethod
+    def recipes(self) -> Sequence[Recipe]:
+        """Return every built-in policy: rules, the paper's, ours, then the oracle."""
+
+    @abstractmethod
+    def play(self, policy: Policy, units: Ints) -> Columns:
+        """Run a policy on some units, and return arrays with one entry for each. Must be thread-safe."""
+
+    def tally(self, outcome: Columns) -> Totals:
+        """Reduce the outcome of some units to totals; by default, the sum of each array."""
+        return {name: values.sum(axis=0) for name, values in outcome.items()}
+
+    @abstractmethod
+    def measure(self, totals: Totals) -> Mapping[str, float]:
+        """Return every metric from the totals of any set of groups."""
+
+    @abstractmethod
+    def replay(self, policy: Policy) -> Replay:
+        """Return a sample of scored inputs and decisions, which a saved model must repeat."""
+
+    @abstractmethod
+    def adopt(self, name: str, own: Any) -> Recipe:
+        """Return the recipe of a user's own estimator or policy object."""
+
+    def objection(self, name: str, values: Mapping[str, Mapping[str, float]]) -> str | None:
+        """Say why a policy cannot be recommended ("misses the BLER target"), given all policies' metrics."""
+        return None
+
+    def leaks(self, trials: Mapping[str, Trial]) -> LeakCheck:
+        """Check what could flatter the scores."""
+        return LeakCheck(text=(f"No {self.split.notes.by} that was scored took part in fitting or tuning.",))
+
+    def details(self, trial: Trial) -> Mapping[str, Any]:
+        """Return further JSON data on one policy, such as its scores for each class."""
+        return {}
+
+    def sections(
+        self, trials: Mapping[str, Trial], scores: Mapping[str, Score], rival: str
+    ) -> Sequence[Section]:
+        """Return the task's own pictures. Any policy but the rules may be absent."""
+        return ()
+
+
+class World(Protocol):
+    """A closed loop that Python drives step by step, for a user's policy or a Gymnasium environment.
+
+    It calls the same compiled step as the built-in policies, and draws the same channel.
+
+    Attributes
+    ----------
+    observation
+        What `observe` returns, in order; `size` is each entry's width.
+    n_actions
+        The number of choices in each part of an action.
+    """
+
+    n_links: int
+    observation: Sequence[Input]
+    n_actions: tuple[int, ...]
+
+    @property
+    def done(self) -> bool:
+        """Whether time has run out."""
+
+    def observe(self) -> Columns:
+        """Return copies of what each link knows now, as floats; NaN where nothing has arrived."""
+
+    def act(self, action: Ints) -> Floats:
+        """Apply valid actions of shape (links, parts), move on a step, and return each link's reward."""
+
+    def outcome(self) -> Columns:
+        """Return what `Study.play` returns for these units."""

@@ -1,0 +1,50 @@
+"""What a task declares about itself, as plain data that costs nothing to import."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from ranpilot.core.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verb:
+    """One thing that a task can do.
+
+    `entry` is "module:function" inside the task's folder. The function takes `(files, settings)` and
+    returns a `Study` for compare, `Findings` for reproduce and a data frame for simulate.
+    """
+
+    summary: str
+    settings: type[Settings]
+    entry: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """A radio decision. Each folder of `ranpilot.tasks` holds one, as `spec.TASK`.
+
+    Attributes
+    ----------
+    steps
+        Where to find each `Policy` class, as "module:Class", by the name that saved models use for it.
+        Saved models outlive releases, so a name is never changed or reused.
+    world
+        For a closed loop, "module:function" of `(compare settings, n_links, seed)` that returns a `World`.
+    demo
+        Compare settings of the demo.
+    """
+
+    name: str
+    title: str
+    question: str
+    verbs: Mapping[str, Verb]
+    steps: Mapping[str, str]
+    world: str | None = None
+    demo: Mapping[str, Any] = field(default_factory=dict)
+
+    def resolve(self, entry: str) -> Any:
+        """Import and return what a "module:name" of this task stands for."""
+        module, _, name = entry.partition(":")
+        return getattr(import_module(f"ranpilot.tasks.{self.name}.{module}"), name)

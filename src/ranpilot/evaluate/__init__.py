@@ -1,0 +1,1 @@
+"""Splits, metrics, intervals, leak checks and closed-loop rollouts."""

@@ -1,0 +1,1 @@
+"""Estimators, search, nets and ONNX."""

@@ -1,0 +1,1 @@
+"""Propagation, fading, antenna arrays and 3GPP tables."""

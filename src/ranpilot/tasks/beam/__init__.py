@@ -1,0 +1,1 @@
+"""Which mmWave beam, or beam pair, should serve a user?"""

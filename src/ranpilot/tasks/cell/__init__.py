@@ -1,0 +1,1 @@
+"""Which small cell should serve a vehicle?"""

@@ -1,0 +1,1 @@
+"""Which modulation and coding scheme should a link use?"""

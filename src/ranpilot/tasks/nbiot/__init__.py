@@ -1,0 +1,1 @@
+"""Which MCS, repetitions, units and tones should an NB-IoT device get?"""

@@ -1,0 +1,1 @@
+"""Which service class, slice type and 5QI does a flow belong to?"""

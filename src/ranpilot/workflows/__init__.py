@@ -1,0 +1,1 @@
+"""The verbs: compare, reproduce, simulate, predict, map, demo and sweep."""
