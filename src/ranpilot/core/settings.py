@@ -150,8 +150,9 @@ def _convert(setting: Field[Any], value: Any) -> Any:
         if not all(name and equals for name, equals, _ in pairs):
             raise InputError(f"{flag(setting.name)} is {value!r}; write it as {setting.metadata['metavar']}.")
         value = {name.strip(): wanted.strip() for name, _, wanted in pairs}
+    annotation: Any = setting.type
     try:
-        return TypeAdapter(setting.type, config=ConfigDict(coerce_numbers_to_str=True)).validate_python(value)
+        return TypeAdapter(annotation, config=ConfigDict(coerce_numbers_to_str=True)).validate_python(value)
     except ValidationError as error:
         raise InputError(f"{flag(setting.name)} is {value!r}. {error.errors()[0]['msg']}.") from None
 
