@@ -1,0 +1,100 @@
+"""The comparison of policies, as rows that the page lays out. Its charts are HTML, so they fit any screen."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranpilot.core.findings import Estimate, Findings, Metric, Score
+from ranpilot.report.sheet import numeric_scale
+from ranpilot.report.text import minus
+
+MISSING = Estimate(math.nan)
+
+
+@dataclass(frozen=True)
+class Dot:
+    """One policy in a chart. Places are percentages of the axis, and None where there is no value."""
+
+    name: str
+    estimate: Estimate
+    at: float | None
+    start: float | None
+    end: float | None
+
+
+@dataclass(frozen=True)
+class DotChart:
+    """Values with their intervals on one axis; `zero` is its place on a chart of differences."""
+
+    metric: Metric
+    unit: str
+    dots: Sequence[Dot]
+    ticks: Sequence[tuple[float, str]]
+    zero: float | None
+
+
+def ranked(findings: Findings) -> dict[str, Score]:
+    """Return the policies, best first; a reproduction keeps the paper's order."""
+    if findings.headline is None or findings.verb == "reproduce":
+        return dict(findings.policies)
+    metric = findings.metric()
+    sign = -1 if metric.higher_is_better else 1
+
+    def rank(item: tuple[str, Score]) -> float:
+        value = item[1].metrics.get(metric.key, MISSING).value
+        return sign * value if math.isfinite(value) else math.inf
+
+    return dict(sorted(findings.policies.items(), key=rank))
+
+
+def dot_chart(metric: Metric, estimates: Mapping[str, Estimate], *, signed: bool = False) -> DotChart:
+    """Place estimates on one axis, in the unit that people read."""
+    factor = 100 if metric.share else metric.scale
+    values = factor * np.array([(e.value, e.low, e.high) for e in estimates.values()], dtype=float)
+    scale = numeric_scale(np.append(values, [0.0] if signed else []), 5)
+
+    def place(value: float) -> float | None:
+        return round(100 * scale.share(value), 2) if math.isfinite(value) else None
+
+    dots = [Dot(name, e, *map(place, row)) for (name, e), row in zip(estimates.items(), values, strict=True)]
+    ticks = [
+        (round(100 * scale.share(t), 2), label) for t, label in zip(scale.ticks, scale.labels, strict=True)
+    ]
+    unit = ("points" if signed else "%") if metric.share else metric.unit
+    return DotChart(metric, unit, dots, ticks, place(0) if signed else None)
+
+
+def headline_charts(findings: Findings) -> tuple[DotChart | None, DotChart | None]:
+    """Return the chart of the headline, and that of its paired differences from the rival."""
+    if findings.headline is None or not findings.policies:
+        return None, None
+    metric, scores = findings.metric(), ranked(findings)
+    values = {name: score.metrics.get(metric.key, MISSING) for name, score in scores.items()}
+    gaps = {
+        name: score.difference[metric.key]
+        for name, score in scores.items()
+        if metric.key in score.difference and name != findings.rival
+    }
+    return dot_chart(metric, values), dot_chart(metric, gaps, signed=True) if gaps else None
+
+
+def show(metric: Metric, value: float | None, *, signed: bool = False) -> str:
+    """Return a value with its unit."""
+    return minus(metric.show(value, signed=signed))
+
+
+def interval(metric: Metric, estimate: Estimate, *, signed: bool = False) -> str:
+    """Return the ends of an interval without their unit, or nothing if there is none."""
+    if not (math.isfinite(estimate.low) and math.isfinite(estimate.high)):
+        return ""
+    ends = (show(metric, end, signed=signed) for end in (estimate.low, estimate.high))
+    return " to ".join(end.split(" ")[0].removesuffix("%") for end in ends)
+
+
+def judgement(metric: Metric, difference: Estimate) -> str:
+    """Return "better" or "worse" where the interval of a difference excludes zero, else "unclear"."""
+    if not (difference.low > 0 or difference.high < 0):
+        return "unclear"
+    return "better" if (difference.low > 0) == metric.higher_is_better else "worse"

@@ -1,0 +1,72 @@
+"""Turns one figure into SVG for a page, or into a PNG file."""
+
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+
+from ranpilot.core.figures import Bars, Figure, Lines, Map, Matrix
+from ranpilot.report.charts import draw_bars, draw_lines, draw_matrix
+from ranpilot.report.maps import draw_map
+from ranpilot.report.sheet import FONT, Sheet
+from ranpilot.report.style import Looks
+
+NARROW, WIDE = 440, 920
+"""The widths, in points, of figures that sit two abreast and of those that take the page."""
+
+
+def svg(figure: Figure, policies: Looks, width: float) -> str:
+    """Return a figure as an `<svg>` element, whose labels are text for the browser to set."""
+    with _own_settings():
+        sheet = Sheet(width)
+        _draw(sheet, figure, policies)
+        stream = io.StringIO()
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        sheet.finish().savefig(stream, format="svg", dpi=130, metadata=metadata)
+    document = stream.getvalue()
+    # Every figure numbers its groups alike; the ids that are referred to are hashes of their content.
+    return re.sub(r'<g id="[^"]*"', "<g", document[document.index("<svg") :])
+
+
+def save_png(figure: Figure, path: str | os.PathLike[str], policies: Looks | None = None) -> None:
+    """Save a figure under its title. Pass `style.policy_looks(findings)` for the colours of a report."""
+    with _own_settings():
+        sheet = Sheet(WIDE if figure.wide else NARROW)
+        sheet.paragraph(figure.title, size=14)
+        sheet.bottom += 8
+        _draw(sheet, figure, policies or {})
+        sheet.finish().savefig(path, format="png", dpi=144, metadata={"Software": None})
+
+
+def _draw(sheet: Sheet, figure: Figure, policies: Looks) -> None:
+    match figure:
+        case Lines():
+            draw_lines(sheet, figure, policies)
+        case Bars():
+            draw_bars(sheet, figure, policies)
+        case Matrix():
+            draw_matrix(sheet, figure)
+        case Map():
+            draw_map(sheet, figure)
+        case _:
+            raise TypeError(f"A {type(figure).__name__} is not a picture.")
+
+
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """Keep the user's Matplotlib settings out of our figures, and ours out of theirs."""
+    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+    ours = {
+        "font.family": FONT,
+        "text.parse_math": False,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "ranpilot",
+        "agg.path.chunksize": 2000,
+    }
+    with matplotlib.rc_context(defaults | ours), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield

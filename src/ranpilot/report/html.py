@@ -1,0 +1,83 @@
+"""The template environment, and figures and tables in the form that templates take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from ranpilot.core.figures import Figure, Table
+from ranpilot.report import comparison, drawing
+from ranpilot.report.style import KIND_COLOURS, Looks
+from ranpilot.report.text import decimals_for, number, plain, printable
+
+
+@dataclass(frozen=True)
+class Column:
+    """A table's column as text; one of numbers is set flush right."""
+
+    header: str
+    cells: Sequence[str]
+    numeric: bool
+
+
+def render(template: str, **values: Any) -> str:
+    """Return a page. Every value is escaped unless it is one of our own drawings."""
+    return printable(_environment().get_template(template).render(**values))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("ranpilot.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "plain": plain}
+    environment.tests["table"] = lambda figure: isinstance(figure, Table)
+    environment.globals |= {
+        "columns": columns,
+        "pictures": pictures,
+        "show": comparison.show,
+        "interval": comparison.interval,
+        "judgement": comparison.judgement,
+        "missing": comparison.MISSING,
+        "kind_colours": KIND_COLOURS,
+    }
+    return environment
+
+
+def pictures(figure: Figure, policies: Looks) -> dict[str, Markup]:
+    """Return a figure's drawings by CSS class; a wide one is drawn again for small screens."""
+    widths = {"large": drawing.WIDE, "small": drawing.NARROW} if figure.wide else {"any": drawing.NARROW}
+    return {screen: Markup(drawing.svg(figure, policies, width)) for screen, width in widths.items()}
+
+
+def columns(table: Table) -> list[Column]:
+    """Return a table's columns; numbers of like size share their decimals, so that they line up."""
+    found = []
+    for index, header in enumerate(table.header):
+        cells = [row[index] if index < len(row) else None for row in table.rows]
+        sizes = np.abs([float(cell) for cell in cells if isinstance(cell, Real)])
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        decimals = None
+        if np.any(sizes != np.round(sizes)) and 1e-4 <= sizes.max() < 300 * sizes.min():
+            decimals = max(decimals_for(sizes.max() * 0.999), decimals_for(sizes.min()) - 1)
+        texts = [_cell(cell, decimals) for cell in cells]
+        numeric = all(text.lstrip("+-−<>")[:1] in "0123456789–" or text == "n/a" for text in texts)
+        found.append(Column(header, texts, numeric and index > 0 and max(map(len, texts), default=0) < 30))
+    return found
+
+
+def _cell(cell: Any, decimals: int | None) -> str:
+    if isinstance(cell, bool | np.bool_):
+        return "yes" if cell else "no"
+    if isinstance(cell, Real):
+        return number(float(cell), decimals)
+    return "–" if cell is None else str(cell)

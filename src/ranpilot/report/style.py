@@ -1,0 +1,59 @@
+"""Colours, markers and dashes. Colour is never the only cue."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+from ranpilot.core.findings import Findings
+
+INK, MUTED, GRID = "#1b2430", "#566170", "#e3e7ec"
+
+# Okabe and Ito's colours, then Paul Tol's muted ones; both sets are made for colour-blind readers.
+COLOURS = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"),
+    *("#332288", "#999933", "#882255", "#44AA99", "#777777"),
+)
+KIND_COLOURS = {
+    "learned": ("#0072B2", "#56B4E9", "#332288"),
+    "rule": ("#D55E00", "#E69F00", "#882255", "#999933", "#8C6D46"),
+    "paper": ("#009E73", "#CC79A7", "#44AA99", "#AA4499", "#117733", "#777777"),
+    "oracle": ("#222222", "#999999"),
+}
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "p", "*", "h", "d")
+DASHES = ((), (4.0, 1.2), (1.0, 1.2), (5.0, 1.2, 1.0, 1.2), (8.0, 1.5), (3.0, 1.0, 1.0, 1.0, 1.0, 1.0))
+
+
+@dataclass(frozen=True)
+class Look:
+    """How one series is drawn; no dashes is a solid line."""
+
+    colour: str
+    marker: str
+    dashes: tuple[float, ...]
+
+
+Looks = Mapping[str, Look]
+
+
+def policy_looks(findings: Findings) -> dict[str, Look]:
+    """Return the look that each policy keeps on the whole page.
+
+    `learned`, the rival and then the policies that figures show get the clearest colours of their kind.
+    """
+    figures = [figure for section in findings.sections for figure in section.figures]
+    drawn = {series.name for figure in figures for series in getattr(figure, "series", ())}
+    names = sorted(findings.policies, key=lambda n: (n != "learned", n != findings.rival, n not in drawn))
+    colours = {kind: cycle(family) for kind, family in KIND_COLOURS.items()}
+    return {
+        name: Look(next(colours[findings.policies[name].kind]), marker, dashes)
+        for name, marker, dashes in zip(names, cycle(MARKERS), cycle(DASHES))
+    }
+
+
+def series_looks(names: Sequence[str], policies: Looks) -> list[Look]:
+    """Return a look for each series of a figure: a policy's own, or one that no policy there has."""
+    taken = [policies[name] for name in names if name in policies]
+    colours = cycle([c for c in COLOURS if all(look.colour != c for look in taken)] or COLOURS)
+    markers = cycle([m for m in MARKERS if all(look.marker != m for look in taken)] or MARKERS)
+    dashes = cycle([d for d in DASHES if all(look.dashes != d for look in taken)] or DASHES)
+    return [policies.get(name) or Look(next(colours), next(markers), next(dashes)) for name in names]
