@@ -1,0 +1,17 @@
+"""LightGBM with the settings that make it repeatable, quiet and single-threaded."""
+
+from typing import Any
+
+import lightgbm
+
+_REPEATABLE = {"n_jobs": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
+
+
+def boosted_classifier(seed: int, **settings: Any) -> lightgbm.LGBMClassifier:
+    """Return an unfitted classifier. It grows a tree for each class and round, so keep both few."""
+    return lightgbm.LGBMClassifier(random_state=seed, **_REPEATABLE | settings)
+
+
+def boosted_regressor(seed: int, **settings: Any) -> lightgbm.LGBMRegressor:
+    """Return an unfitted regressor; `objective` may be any of LightGBM's, such as "l1" or "quantile"."""
+    return lightgbm.LGBMRegressor(random_state=seed, **_REPEATABLE | settings)

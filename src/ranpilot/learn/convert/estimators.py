@@ -1,0 +1,139 @@
+"""Chooses the nodes for an estimator, and joins the members of pipelines and ensembles."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import (
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.svm import SVC
+from sklearn.tree import BaseDecisionTree
+
+from ranpilot.learn.caps import Capped
+from ranpilot.learn.convert import distances, trees
+from ranpilot.learn.convert.stock import add_stock
+from ranpilot.learn.convert.transforms import add_transform
+from ranpilot.learn.graph import Graph
+from ranpilot.learn.mlp import Mlp
+
+_FORESTS = (RandomForestClassifier, RandomForestRegressor, ExtraTreesClassifier, ExtraTreesRegressor)
+
+
+def add_estimator(graph: Graph, x: str, estimator: Any) -> str:
+    """Add a fitted estimator, whose output is that of `ranpilot.learn.export.outputs_of`."""
+    x, model = _add_front(graph, x, estimator)
+    if hasattr(model, "model_to_string"):
+        return trees.add_booster(graph, x, model)
+    if hasattr(model, "booster_"):
+        return _both_classes(graph, trees.add_booster(graph, x, model.booster_), model)
+    if isinstance(model, (BaseDecisionTree, *_FORESTS)):
+        return trees.add_forest(graph, x, getattr(model, "estimators_", [model]))
+    if isinstance(model, Mlp | MLPClassifier | MLPRegressor):
+        return _add_net(graph, x, model)
+    if _is_plain_knn(model):
+        return distances.add_neighbours(graph, x, model)
+    if isinstance(model, VotingRegressor) or (isinstance(model, VotingClassifier) and model.voting == "soft"):
+        members = [add_estimator(graph, x, member) for member in model.estimators_]
+        return graph.mean(members, model._weights_not_none)
+    if isinstance(model, BaggingClassifier) and hasattr(model.estimators_[0], "predict_proba"):
+        return _add_bag(graph, x, model)
+    if isinstance(model, CalibratedClassifierCV) and model.method == "sigmoid":
+        parts = model.calibrated_classifiers_
+        if all(hasattr(part.estimator, "decision_function") for part in parts):
+            return graph.mean([_add_calibrated(graph, x, part) for part in parts])
+    if is_classifier(model) and not hasattr(model, "predict_proba") and hasattr(model, "decision_function"):
+        margins = _add_margins(graph, x, model)
+        if len(model.classes_) == 2:
+            return _both_classes(graph, graph.op("Sigmoid", margins), model)
+        return graph.op("Softmax", margins)
+    return add_stock(graph, x, model)
+
+
+def _add_front(graph: Graph, x: str, model: Any) -> tuple[str, Any]:
+    """Add the steps of any pipelines around an estimator; return their output, and the estimator."""
+    if isinstance(model, Pipeline):
+        for _, step in model.steps[:-1]:
+            x = add_transform(graph, x, step)
+        return _add_front(graph, x, model.steps[-1][1])
+    if isinstance(model, Capped):
+        return _add_front(graph, x, model.estimator_)
+    return _add_front(graph, x, model.best_estimator_) if hasattr(model, "best_estimator_") else (x, model)
+
+
+def _add_margins(graph: Graph, x: str, estimator: Any) -> str:
+    """Add `decision_function`, which has one column for two classes."""
+    x, model = _add_front(graph, x, estimator)
+    if isinstance(model, SVC):
+        return distances.add_svm_margins(graph, x, model)
+    if isinstance(model, OneVsRestClassifier):
+        if isinstance(model.estimator, SVC):
+            return distances.add_binary_svms(graph, x, model.estimators_)
+        return graph.op("Concat", *(_add_margins(graph, x, member) for member in model.estimators_), axis=1)
+    if hasattr(model, "coef_"):
+        weights = np.atleast_2d(model.coef_).T
+        return graph.dense(x, weights, np.broadcast_to(model.intercept_, weights.shape[1]))
+    return add_stock(graph, x, model)
+
+
+def _add_net(graph: Graph, x: str, net: Any) -> str:
+    last = getattr(net, "out_activation_", "softmax" if is_classifier(net) else "identity")
+    activations = [net.activation] * (len(net.coefs_) - 1) + [last]
+    for layer in zip(net.coefs_, net.intercepts_, activations, strict=True):
+        x = graph.dense(x, *layer)
+    return _both_classes(graph, x, net) if last == "logistic" else x
+
+
+def _add_bag(graph: Graph, x: str, bag: Any) -> str:
+    members, features = bag.estimators_, bag.estimators_features_
+    if _is_plain_knn(members[0]) and all(len(set(f)) == len(f) == bag.n_features_in_ for f in features):
+        return distances.add_bagged_neighbours(graph, x, bag)
+    if all(isinstance(m, BaseDecisionTree) and m.n_classes_ == bag.n_classes_ for m in members):
+        return trees.add_forest(graph, x, members, features)
+    votes = []
+    for member, columns in zip(members, features, strict=True):
+        scores = add_estimator(graph, graph.columns(x, columns), member)
+        votes.append(_widen(graph, scores, member.classes_, np.arange(bag.n_classes_)))
+    return graph.mean(votes)
+
+
+def _add_calibrated(graph: Graph, x: str, part: Any) -> str:
+    slopes, offsets = np.array([(curve.a_, curve.b_) for curve in part.calibrators]).T
+    exponent = graph.op("Add", graph.op("Mul", _add_margins(graph, x, part.estimator), slopes), offsets)
+    # ONNX Runtime's Sigmoid is too coarse near zero for values that are then normalised.
+    chance = graph.op("Reciprocal", graph.op("Add", graph.op("Exp", graph.op("Min", exponent, 80.0)), 1.0))
+    if len(part.classes) == 2:
+        return _both_classes(graph, chance, part.estimator)
+    return _widen(graph, graph.shares(chance), part.estimator.classes_, part.classes)
+
+
+def _widen(graph: Graph, scores: str, seen: Any, classes: Any) -> str:
+    """Give a column of zeros to each class that a member never saw."""
+    if len(seen) == len(classes):
+        return scores
+    return graph.op("MatMul", scores, np.equal.outer(seen, classes).astype(np.float32))
+
+
+def _both_classes(graph: Graph, scores: str, model: Any) -> str:
+    """Turn a two-class model's one probability into two columns."""
+    binary = len(getattr(model, "classes_", ())) == 2
+    return graph.dense(scores, [[-1, 1]], [1, 0]) if binary else scores
+
+
+def _is_plain_knn(model: Any) -> bool:
+    return (
+        isinstance(model, KNeighborsClassifier | KNeighborsRegressor)
+        and model.effective_metric_ in distances.MINKOWSKI_POWERS
+        and not callable(model.weights)
+    )

@@ -1,0 +1,164 @@
+import lightgbm
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.base import clone, is_classifier
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import make_classification
+from sklearn.decomposition import PCA
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, RobustScaler, StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from ranpilot.core.errors import ModelError
+from ranpilot.learn.boosting import boosted_classifier, boosted_regressor
+from ranpilot.learn.caps import Capped
+from ranpilot.learn.export import outputs_of, to_onnx
+from ranpilot.learn.mlp import MlpClassifier, MlpRegressor
+from ranpilot.learn.runtime import Predictor
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+CLASSIFIERS = {
+    "tree": DecisionTreeClassifier(),
+    "forest": RandomForestClassifier(10, max_depth=5),
+    "lightgbm": boosted_classifier(0, n_estimators=8),
+    **{f"svm-{kernel}": SVC(kernel=kernel, coef0=0.3) for kernel in ("linear", "poly", "rbf", "sigmoid")},
+    "one-against-all": OneVsRestClassifier(SVC(C=120)),
+    "capped": Capped(SVC(), 100),
+    "calibrated": CalibratedClassifierCV(SVC(), ensemble=False, cv=2),
+    "knn": KNeighborsClassifier(),
+    "knn-distance": KNeighborsClassifier(weights="distance"),
+    "knn-manhattan": KNeighborsClassifier(3, weights="distance", p=1),
+    "bagged-knn": BaggingClassifier(KNeighborsClassifier(), 8),
+    "bagged-knn-distance": BaggingClassifier(KNeighborsClassifier(weights="distance"), 4, max_samples=0.5),
+    "bagged-knn-subspace": BaggingClassifier(KNeighborsClassifier(), 3, max_features=0.5),
+    "bagged-trees": BaggingClassifier(DecisionTreeClassifier(), 4, max_features=0.7),
+    "bagged-forests": BaggingClassifier(RandomForestClassifier(3), 3),
+    "mlp": MlpClassifier(hidden_layer_sizes=(8, 7), activation="tanh", max_epochs=5),
+    "stock-mlp": MLPClassifier((8,), max_iter=5),
+    "ridge": RidgeClassifier(),
+    "logistic": LogisticRegression(),
+    "adaboost": AdaBoostClassifier(n_estimators=4),
+    "voting": VotingClassifier(
+        [("a", GaussianNB()), ("b", KNeighborsClassifier()), ("c", boosted_classifier(0, n_estimators=3))],
+        voting="soft",
+        weights=[1, 2, 3],
+    ),
+    "pca": make_pipeline(StandardScaler(), PCA(4, whiten=True), SVC()),
+    "scalers": make_pipeline(
+        FunctionTransformer(np.arcsinh), RobustScaler(), MinMaxScaler(clip=True), KNeighborsClassifier()
+    ),
+}
+REGRESSORS = {
+    "trees": ExtraTreesRegressor(5),
+    "knn": KNeighborsRegressor(weights="distance"),
+    "mlp": MlpRegressor(hidden_layer_sizes=(8,), max_epochs=5),
+    "ridge": Ridge(),
+}
+
+
+def table(n_classes=4):
+    X, y = make_classification(400, 6, n_informative=4, n_classes=n_classes, random_state=0)
+    return X.astype(np.float32).astype(np.float64), 3 * y + 1
+
+
+def assert_same_on_new_rows(estimator, X, y):
+    if is_classifier(estimator) and "random_state" in estimator.get_params():
+        estimator.set_params(random_state=0)
+    estimator.fit(X[:300], y[:300])
+    content = to_onnx(estimator, X[:300])
+    onnx.checker.check_model(content)
+    found = Predictor(content)(X[300:])
+    np.testing.assert_allclose(found, outputs_of(estimator, X[300:]), atol=1e-4)
+    return found
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_classifier_keeps_its_scores_and_labels(name, n_classes):
+    X, y = table(n_classes)
+    estimator = clone(CLASSIFIERS[name])
+    scores = assert_same_on_new_rows(estimator, X, y)
+    # Tied votes may fall either way.
+    assert np.mean(estimator.classes_[scores.argmax(axis=1)] == estimator.predict(X[300:])) >= 0.9
+
+
+@pytest.mark.parametrize("outputs", [0, slice(0, 3)])
+@pytest.mark.parametrize("name", REGRESSORS)
+def test_a_regressor_keeps_its_values(name, outputs):
+    X, _ = table()
+    assert_same_on_new_rows(clone(REGRESSORS[name]), X, np.sin(X)[:, outputs])
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        boosted_regressor(0, n_estimators=20, objective="l1"),
+        boosted_regressor(0, n_estimators=5, objective="poisson"),
+        boosted_regressor(0, n_estimators=3, min_child_samples=1000),
+        RandomForestClassifier(5),
+        make_pipeline(SimpleImputer(), SVC()),
+    ],
+)
+def test_missing_values_go_the_same_way(estimator):
+    X, y = table()
+    X[::3, 0] = np.nan
+    X[300::2, 1:3] = np.nan  # never missing in training
+    assert_same_on_new_rows(estimator, X, y)
+
+
+def test_a_bare_booster_is_exported():
+    X, y = table(2)
+    booster = lightgbm.train(
+        {"objective": "binary", "verbose": -1, "n_jobs": 1}, lightgbm.Dataset(X, y > 1), 5
+    )
+    np.testing.assert_allclose(Predictor(to_onnx(booster, X))(X)[:, 0], booster.predict(X), atol=1e-6)
+
+
+@given(st.floats(-1e6, 1e6, width=32))
+def test_a_split_between_close_values_stays_between_them(low):
+    high = np.nextafter(np.float32(low), np.float32(np.inf))
+    X = np.array([[low], [high]], dtype=np.float64)
+    tree = DecisionTreeRegressor().fit(X, [0, 1])
+    assert Predictor(to_onnx(tree, X))(X)[:, 0].tolist() == tree.predict(X).tolist()
+
+
+@pytest.mark.parametrize("estimator", [KNeighborsClassifier(), BaggingClassifier(KNeighborsClassifier(), 5)])
+def test_tied_neighbours_are_excused(estimator):
+    X, y = table()
+    X = X[:, :2].round()
+    model = make_pipeline(MinMaxScaler(), estimator).fit(X, y)
+    assert Predictor(to_onnx(model, X))(X).sum(axis=1) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_graph_that_answers_differently_is_refused():
+    class Contrary(DecisionTreeClassifier):
+        def predict_proba(self, X):
+            return super().predict_proba(X)[:, ::-1]
+
+    X, y = table()
+    with pytest.raises(ModelError, match="differs from it"):
+        to_onnx(Contrary().fit(X, y), X)
+
+
+def test_an_estimator_without_a_converter_is_refused():
+    X, y = table()
+    with pytest.raises(ModelError, match="cannot be written as ONNX"):
+        to_onnx(make_pipeline(FunctionTransformer(np.cos), SVC()).fit(X, y), X)
