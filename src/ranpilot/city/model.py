@@ -1,0 +1,66 @@
+"""A city: buildings, streets and sites in one frame of metres."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ranpilot.city.buildings import Buildings
+from ranpilot.city.frame import Frame
+from ranpilot.city.sites import Sites
+from ranpilot.city.streets import Streets
+from ranpilot.core.figures import Bounds, Map, Points, Raster
+from ranpilot.core.notes import DataNotes
+
+_MARGIN_ROUND_SITES_M = 300.0
+_MOST_LABELS = 12
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class City:
+    """Buildings (perhaps none), streets if known, and at least one site, each with a height.
+
+    `notes` holds the files read, the columns matched and the repairs and guesses made.
+    """
+
+    frame: Frame
+    buildings: Buildings
+    streets: Streets | None
+    sites: Sites
+    notes: DataNotes = field(default_factory=DataNotes)
+
+    @property
+    def bounds(self) -> Bounds:
+        """The box round the buildings or, with none, round the sites and a margin."""
+        if len(self.buildings):
+            return self.buildings.bounds
+        west, south = self.sites.xy_m.min(axis=0) - _MARGIN_ROUND_SITES_M
+        east, north = self.sites.xy_m.max(axis=0) + _MARGIN_ROUND_SITES_M
+        return west, south, east, north
+
+    def figure(
+        self,
+        title: str,
+        *,
+        caption: str = "",
+        raster: Raster | None = None,
+        points: tuple[Points, ...] = (),
+        bounds: Bounds | None = None,
+        wide: bool = False,
+    ) -> Map:
+        """Return a map of the city and its sites, under a raster or more points.
+
+        Streets are left out under a raster, where they would hide its values.
+        """
+        bounds = bounds or (raster.bounds if raster else self.bounds)
+        masts_m, first = np.unique(self.sites.xy_m, axis=0, return_index=True)
+        labels = self.sites.names[first].tolist() if len(first) == len(self.sites) <= _MOST_LABELS else []
+        return Map(
+            title=title,
+            caption=caption,
+            wide=wide,
+            raster=raster,
+            buildings=self.buildings.within(bounds).rings(),
+            streets=self.streets.lines() if self.streets and not raster else (),
+            points=(*points, Points(xy_m=masts_m, name="Sites", labels=labels, marker="site")),
+            bounds=bounds,
+        )
