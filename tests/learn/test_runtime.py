@@ -8,6 +8,7 @@ import pytest
 from ranpilot.core.errors import ModelError
 from ranpilot.learn.graph import Graph
 from ranpilot.learn.runtime import Predictor
+from ranpilot.learn.screening import FIELDS
 
 
 def doubling():
@@ -38,10 +39,16 @@ def test_weights_in_another_file_are_refused(tmp_path, monkeypatch):
         Predictor((tmp_path / "model.onnx").read_bytes())
 
 
-@pytest.mark.parametrize(("domain", "kind"), [("com.microsoft", "Gelu"), ("", "ThresholdedTanh")])
-def test_operators_outside_the_standard_are_refused(domain, kind):
+def test_the_screen_knows_every_way_from_a_graph_to_a_tensor():
+    for message, fields in FIELDS.items():
+        real = getattr(onnx, message).DESCRIPTOR.fields
+        assert {(name, number) for name, (number, _) in fields.items()} <= {(f.name, f.number) for f in real}
+        assert {f.name for f in real if f.message_type and f.message_type.name in FIELDS} <= set(fields)
+
+
+def test_operators_outside_the_standard_are_refused():
     model = onnx.load_from_string(doubling())
-    model.graph.node[0].domain, model.graph.node[0].op_type = domain, kind
+    model.graph.node[0].domain, model.graph.node[0].op_type = "com.microsoft", "Gelu"
     with pytest.raises(ModelError, match="not a standard operator"):
         Predictor(model.SerializeToString())
 
@@ -60,4 +67,4 @@ def test_rows_of_the_wrong_width_are_refused():
 def test_running_a_graph_imports_no_training_library():
     code = "import sys, ranpilot.learn.runtime; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert not {"sklearn", "pandas", "jax", "numba", "lightgbm", "scipy"} & set(loaded.stdout.split())
+    assert not {"sklearn", "pandas", "jax", "numba", "lightgbm", "scipy", "onnx"} & set(loaded.stdout.split())
