@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,3 +17,56 @@ def data():
     if not folder.is_dir():
         pytest.skip("third-party data is absent; set RANPILOT_DATA to its folder")
     return folder
+
+
+# Lists the labels of drawings that leave their drawing or run into each other.
+MISPLACED_LABELS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
+    const frame = svg.getBoundingClientRect();
+    const labels = [...svg.querySelectorAll("text")].map(t => [t.textContent, t.getBoundingClientRect()]);
+    const overlap = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 2.5
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 2.5;
+    const outside = a => Math.max(frame.left - a.left, a.right - frame.right,
+        frame.top - a.top, a.bottom - frame.bottom) > 1;
+    return labels.filter(([, a], i) => outside(a) || labels.slice(0, i).some(([, b]) => overlap(a, b)))
+        .map(([text]) => text);
+})"""
+
+
+@pytest.fixture(scope="module")
+def check_page():
+    """A check of an HTML file in a browser, wide and narrow, with everything unfolded.
+
+    Nothing may be requested or run, overflow the page, or be clipped or overlap in a drawing. Each of
+    `texts` must be shown as it is. With `screen`, a (width, height), the page must fit it whole.
+    """
+    executable = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if executable is None:
+        pytest.skip("no Chromium or Chrome is on PATH")
+    from playwright.sync_api import sync_playwright
+
+    def check(path, *, texts=(), screen=None):
+        # With the page's own security policy switched off, the test sees whatever that would block.
+        page = browser.new_page(offline=True, bypass_csp=True)
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(path.as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+        assert page.locator("script, iframe, object, embed, img, link, [onerror], [onload]").count() == 0
+        for width in (1200, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate(MISPLACED_LABELS) == []
+            shown = page.inner_text("body")
+            assert [text for text in texts if text not in shown] == []
+        if screen:
+            page.set_viewport_size({"width": screen[0], "height": screen[1]})
+            assert page.evaluate("document.documentElement.scrollHeight") <= screen[1]
+        assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+        page.close()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=["--disable-gpu"])
+        yield check
+        browser.close()

@@ -1,7 +1,5 @@
 """Draws curves, bars and shaded grids."""
 
-import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +17,7 @@ from ranpilot.report.sheet import (
     Box,
     Scale,
     Sheet,
+    numbered,
     numeric_scale,
     shorten,
     text_width,
@@ -39,6 +38,9 @@ def draw_lines(sheet: Sheet, figure: Lines, policies: Looks) -> None:
     curves = [_curve(series, figure) for series in figure.series]
     x_marks = _floats([value for value, _ in figure.x_marks], figure.log_x)
     y_marks = _floats([value for value, _ in figure.y_marks], figure.log_y)
+    if not any(np.isfinite(curve[0] + curve[1]).any() for curve in curves):
+        sheet.say_empty()
+        return
     all_x = np.concatenate([x_marks, *(curve[0] for curve in curves)])
     all_y = np.concatenate([y_marks, *(curve[1:].ravel() for curve in curves)])
     x = numeric_scale(all_x, int(sheet.width / 58), log=figure.log_x, pad=0.03)
@@ -60,8 +62,6 @@ def draw_lines(sheet: Sheet, figure: Lines, policies: Looks) -> None:
     for value, (_, label) in zip(y_marks, figure.y_marks, strict=True):
         at = box.bottom - y.share(value) * (box.bottom - box.top)
         sheet.tag(label, [(side, at) for side in np.linspace(box.right, box.left, 5)], box, taken, gap=3)
-    if not any(np.isfinite(curve[1]).any() for curve in curves):
-        sheet.text((box.left + box.right) / 2, (box.top + box.bottom) / 2, "No data", ha="center")
     sheet.legend(keys)
 
 
@@ -118,14 +118,17 @@ def draw_bars(sheet: Sheet, figure: Bars, policies: Looks) -> None:
     """Draw bars: upright where the categories are numbers or their names fit, lying down otherwise."""
     n_categories, n_series = len(figure.categories), len(figure.series)
     bars = np.array([_with_interval(series) for series in figure.series]).reshape(n_series, 3, n_categories)
+    if not np.isfinite(bars[:, 0]).any():
+        sheet.say_empty()
+        return
     labels = [shorten(name, sheet.width) for name in figure.categories]
-    upright = _numbered(labels) or (widest(labels) + 8) * n_categories < sheet.width - 50
-    slot = (sheet.width - 50) / max(n_categories, 1) if upright else max(10 * n_series + 10, 22)
+    upright = numbered(labels) or (widest(labels) + 8) * n_categories < sheet.width - 50
+    slot = (sheet.width - 50) / n_categories if upright else max(10 * n_series + 10, 22)
     if not upright:
         room = min(0.36 * sheet.width, 200)
         labels = ["\n".join(wrap(name, room)) for name in figure.categories]
         slot = min(max(slot, 30 if any("\n" in label for label in labels) else 0), 1500 / n_categories)
-    thickness = min(0.76 / max(n_series, 1), 44 / slot)
+    thickness = min(0.76 / n_series, 44 / slot)
     written = [number(value) for value in bars[:, 0].ravel()]
     fits = thickness * slot >= (widest(written) * 0.87 + 2 if upright else 10)
     write = fits and len(written) <= MOST_WRITTEN_VALUES
@@ -136,7 +139,7 @@ def draw_bars(sheet: Sheet, figure: Bars, policies: Looks) -> None:
     ends = np.array([low - spare * (high - low) * (low < 0), high + spare * (high - low) * (high > 0)])
     values = numeric_scale(ends, 6, pad=0)
     if upright:
-        names = Scale(-0.5, max(n_categories, 1) - 0.5, range(n_categories), labels)
+        names = Scale(-0.5, n_categories - 0.5, range(n_categories), labels)
         axes, _ = sheet.plot(
             names, values, figure.category_label, figure.value_label, height=HEIGHT, grid="y"
         )
@@ -198,18 +201,13 @@ def _draw_bar_set(
         axes.annotate(shown, textcoords="offset points", size=10, color=MUTED, **align)
 
 
-def _numbered(labels: Sequence[str]) -> bool:
-    """Return whether labels count things, so that a reader can fill in those that are skipped."""
-    return all(re.fullmatch(r"[^\d]{0,5}[\d.]{1,6}", label) for label in labels)
-
-
 def draw_matrix(sheet: Sheet, figure: Matrix) -> None:
     """Draw a shaded grid, with its values written in where there is room."""
     n_rows, n_columns = len(figure.rows), len(figure.columns)
     values = _floats(figure.values).reshape(n_rows, n_columns)
     known = values[np.isfinite(values)]
     if not known.size:
-        sheet.paragraph("No data", centred=True)
+        sheet.say_empty()
         return
     largest = float(np.abs(known).max()) or 1.0
     low, high = (-largest, largest) if figure.diverging else (min(known.min(), 0), known.max() or 1.0)
@@ -231,7 +229,7 @@ def draw_matrix(sheet: Sheet, figure: Matrix) -> None:
     axes = sheet.panel(box, x, y)
     axes.imshow(shades, extent=(x.low, x.high, y.low, y.high), aspect="auto", interpolation="none")
     sheet.label_left(box, y)
-    sheet.label_below(box, x, upright=widest(columns) + 4 > cell_width and not _numbered(columns))
+    sheet.label_below(box, x, upright=widest(columns) + 4 > cell_width and not numbered(columns))
     sheet.paragraph(figure.column_label, widest(rows) + 9, centred=True)
 
     decimals = (

@@ -15,20 +15,20 @@ from ranpilot.report.maps import draw_map
 from ranpilot.report.sheet import FONT, Sheet
 from ranpilot.report.style import Looks
 
-NARROW, WIDE = 440, 920
+NARROW, WIDE = 410, 860
 """The widths, in points, of figures that sit two abreast and of those that take the page."""
 
 
 def svg(figure: Figure, policies: Looks, width: float) -> str:
     """Return a figure as an `<svg>` element, whose labels are text for the browser to set."""
-    with _own_settings():
+    # Ids are hashes of content and salt. A shown figure must not share its clip paths with a hidden one.
+    with _own_settings(salt=ascii((figure.title, figure.wide, width))):
         sheet = Sheet(width)
         _draw(sheet, figure, policies)
         stream = io.StringIO()
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         sheet.finish().savefig(stream, format="svg", dpi=130, metadata=metadata)
     document = stream.getvalue()
-    # Every figure numbers its groups alike; the ids that are referred to are hashes of their content.
     return re.sub(r'<g id="[^"]*"', "<g", document[document.index("<svg") :])
 
 
@@ -57,14 +57,14 @@ def _draw(sheet: Sheet, figure: Figure, policies: Looks) -> None:
 
 
 @contextmanager
-def _own_settings() -> Iterator[None]:
+def _own_settings(salt: str = "") -> Iterator[None]:
     """Keep the user's Matplotlib settings out of our figures, and ours out of theirs."""
     defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     ours = {
         "font.family": FONT,
         "text.parse_math": False,
         "svg.fonttype": "none",
-        "svg.hashsalt": "ranpilot",
+        "svg.hashsalt": salt,
         "agg.path.chunksize": 2000,
     }
     with matplotlib.rc_context(defaults | ours), warnings.catch_warnings():

@@ -57,6 +57,12 @@ class _Keys:
 
 def draw_map(sheet: Sheet, figure: Map) -> None:
     """Draw a map, north up and true to scale."""
+    shaded = figure.raster and np.isfinite(figure.raster.values).any()
+    if not (
+        shaded or len(figure.buildings) or len(figure.streets) or any(len(p.xy_m) for p in figure.points)
+    ):
+        sheet.say_empty()
+        return
     west, south, east, north = figure.bounds or _extent(figure)
     points_per_m = min((sheet.width - 2) / (east - west), MOST_HEIGHT / (north - south))
     width, height = (east - west) * points_per_m, (north - south) * points_per_m

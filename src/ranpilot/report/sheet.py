@@ -5,6 +5,7 @@ measured from the font's own table and placed once, which is several times quick
 """
 
 import math
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -177,6 +178,10 @@ class Sheet:
             self.text(x, self.bottom + LINE / 2 + 1, line, ha=ha, color=INK, **style)
             self.bottom += LINE
 
+    def say_empty(self) -> None:
+        """Stand in for a figure that has nothing to show."""
+        self.paragraph("No data")
+
     def tag(
         self, text: str, anchors: Sequence[tuple[float, float]], within: Box, taken: list[Box], *, gap: float
     ) -> None:
@@ -224,21 +229,25 @@ class Sheet:
         return axes, box
 
     def label_left(self, box: Box, y: Scale) -> None:
-        """Write tick labels beside a box, skipping evenly where they would touch."""
+        """Write tick labels beside a box."""
         heights = [box.bottom - y.share(tick) * (box.bottom - box.top) for tick in y.ticks]
-        for height, label in _thinned(heights, y.labels, SIZE + 1):
-            self.text(box.left - 6, height, label, ha="right")
+        size = _stacked_size(heights, y.labels)
+        for height, label in _thinned(heights, y.labels, size + 1):
+            self.text(box.left - 6, height, label, ha="right", size=size)
 
     def label_below(self, box: Box, x: Scale, *, upright: bool = False) -> None:
-        """Write tick labels under a box, skipping evenly where they would touch."""
+        """Write tick labels under a box."""
         places = [box.left + x.share(tick) * (box.right - box.left) for tick in x.ticks]
-        for place, label in _thinned(places, x.labels, SIZE + 1 if upright else widest(x.labels) + 4):
-            if upright:
-                self.text(place, box.bottom + 5, label, ha="right", rotation=90)
-            else:
-                half = text_width(label) / 2 + 1
-                self.text(min(max(place, half), self.width - half), box.bottom + 11, label, ha="center")
-        self.bottom = box.bottom + (widest(x.labels) + 9 if upright else 20)
+        if upright:
+            size = _stacked_size(places, x.labels)
+            for place, label in _thinned(places, x.labels, size + 1):
+                self.text(place, box.bottom + 5, label, ha="right", rotation=90, size=size)
+            self.bottom = box.bottom + widest(x.labels) * size / SIZE + 9
+            return
+        for place, label in _thinned(places, x.labels, widest(x.labels) + 4):
+            half = text_width(label) / 2 + 1
+            self.text(min(max(place, half), self.width - half), box.bottom + 11, label, ha="center")
+        self.bottom = box.bottom + 20
 
     def legend(self, entries: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
         """Add names, each after a sample in its `Line2D` style, flowing into as many rows as they need."""
@@ -279,6 +288,21 @@ class Sheet:
         return self.figure
 
 
+def numbered(labels: Sequence[str]) -> bool:
+    """Return whether labels count things, so that a reader can fill in those that are skipped."""
+    matches = [re.fullmatch(r"(\D{0,6}?)[-−]?[\d.,]{1,7}", label) for label in labels]
+    return all(matches) and len({match[1] for match in matches if match}) <= 1
+
+
+def _gap(places: Sequence[float]) -> float:
+    return float(np.abs(np.diff(places)).min(initial=1000))
+
+
+def _stacked_size(places: Sequence[float], labels: Sequence[str]) -> float:
+    """Return the size of stacked labels: names shrink before any is skipped."""
+    return SIZE if numbered(labels) else min(max(_gap(places) - 1.5, 7), SIZE)
+
+
 def _thinned(places: Sequence[float], labels: Sequence[str], room: float) -> list[tuple[float, str]]:
-    gap = float(np.abs(np.diff(places)).min()) if len(places) > 1 else room
-    return list(zip(places, labels, strict=True))[:: math.ceil(room / gap)]
+    """Return the labels with their places, skipping evenly where they would touch."""
+    return list(zip(places, labels, strict=True))[:: math.ceil(room / _gap(places))]

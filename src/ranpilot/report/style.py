@@ -44,10 +44,14 @@ def policy_looks(findings: Findings) -> dict[str, Look]:
     drawn = {series.name for figure in figures for series in getattr(figure, "series", ())}
     names = sorted(findings.policies, key=lambda n: (n != "learned", n != findings.rival, n not in drawn))
     colours = {kind: cycle(family) for kind, family in KIND_COLOURS.items()}
-    return {
-        name: Look(next(colours[findings.policies[name].kind]), marker, dashes)
-        for name, marker, dashes in zip(names, cycle(MARKERS), cycle(DASHES))
-    }
+    looks: dict[str, Look] = {}
+    for index, name in enumerate(names):
+        colour = next(colours[findings.policies[name].kind])
+        used = {look.marker for look in looks.values() if look.colour == colour}
+        in_turn = [MARKERS[(index + step) % len(MARKERS)] for step in range(len(MARKERS))]
+        marker = min(in_turn, key=used.__contains__)
+        looks[name] = Look(colour, marker, DASHES[index % len(DASHES)])
+    return looks
 
 
 def series_looks(names: Sequence[str], policies: Looks) -> list[Look]:
