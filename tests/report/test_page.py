@@ -124,7 +124,7 @@ def test_the_index_fits_one_screen(make_findings, check_page, tmp_path):
     runs = {f"{index}/report.html": run for index in range(4)} | {
         "4/report.html": replace(run, recommended="olla")
     }
-    page = render_index(runs, run, "map/report.html")
+    page = render_index("Learning wins in 4 of 5 decisions.", runs, run, "map/report.html")
     assert re.findall(r'<a href="([^"]*)"', page) == ["map/report.html", *runs]
     texts = ["in 4 of 5 decisions", "keep olla", "22.0 Mbit/s", "20.0 Mbit/s"]
     check_page(saved(page, tmp_path), texts=texts, screen=(1366, 768))

@@ -20,11 +20,13 @@ class Card:
     bars: Mapping[str, float]
 
 
-def render_index(runs: Mapping[str, Findings], city: Findings, city_link: str) -> str:
+def render_index(summary: str, runs: Mapping[str, Findings], city: Findings, city_link: str) -> str:
     """Return the page that leads to several reports.
 
     Parameters
     ----------
+    summary
+        The sentence at the top.
     runs
         Comparisons, by the relative address of each one's report.
     city, city_link
@@ -34,18 +36,12 @@ def render_index(runs: Mapping[str, Findings], city: Findings, city_link: str) -
     return render(
         "index.html",
         title="ranpilot demo",
-        summary=summarise(list(runs.values())),
+        summary=summary,
         cards=[Card(link, findings, _bars(findings)) for link, findings in runs.items()],
         city=city,
         city_link=city_link,
         city_map=replace(maps[0], wide=False, caption="") if maps else None,
     )
-
-
-def summarise(runs: list[Findings]) -> str:
-    """Return, in a sentence, how often a learner is recommended."""
-    n_won = sum(run.recommended not in (None, run.rival) for run in runs)
-    return f"A learned policy beats the best rule in {n_won} of {len(runs)} decisions."
 
 
 def _bars(run: Findings) -> dict[str, float]:

@@ -47,10 +47,11 @@ def policy_looks(findings: Findings) -> dict[str, Look]:
     looks: dict[str, Look] = {}
     for index, name in enumerate(names):
         colour = next(colours[findings.policies[name].kind])
-        used = {look.marker for look in looks.values() if look.colour == colour}
+        dashes = DASHES[index % len(DASHES)]
+        used = {look.marker for look in looks.values() if look.colour == colour or look.dashes == dashes}
         in_turn = [MARKERS[(index + step) % len(MARKERS)] for step in range(len(MARKERS))]
         marker = min(in_turn, key=used.__contains__)
-        looks[name] = Look(colour, marker, DASHES[index % len(DASHES)])
+        looks[name] = Look(colour, marker, dashes)
     return looks
 
 
