@@ -26,6 +26,9 @@ def concatenate(parts: Sequence[Columns]) -> Columns:
 
 def number_by_appearance(keys: Array) -> Ints:
     """Number the distinct keys 0, 1, … in the order in which they first appear."""
+    if keys.dtype == object:  # hashing Python strings is far quicker than sorting them
+        seen: dict[Any, int] = {}
+        return np.array([seen.setdefault(key, len(seen)) for key in keys.tolist()], dtype=np.int64)
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
 

@@ -28,6 +28,8 @@ class Metric:
     scale: float = 1.0
     share: bool = False
     main: bool = True
+    limits: tuple[float, float] = (0.0, math.inf)
+    """What the metric can reach; intervals stop there."""
 
     def show(self, value: float | None, *, signed: bool = False) -> str:
         """Return a value as text with its unit; a signed share is a difference, in points."""

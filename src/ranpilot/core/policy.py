@@ -44,6 +44,11 @@ class Input:
         size = values.shape[1] if values.ndim > 1 else 1
         return cls(name=name, unit=unit, low=low, high=high, optional=optional, size=size)
 
+    def missing(self, n_rows: int) -> Array:
+        """Return a column in which every value is missing."""
+        shape = (n_rows, self.size) if self.size > 1 else (n_rows,)
+        return np.full(shape, "", dtype=object) if self.text else np.full(shape, np.nan)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Policy:

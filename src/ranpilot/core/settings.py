@@ -7,9 +7,12 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
 from ranpilot.core.errors import InputError, choices
+
+if TYPE_CHECKING:
+    from ranpilot.core.study import Roles
 
 Source = Any
 """A path, or a data frame in its place."""
@@ -45,8 +48,11 @@ class Settings:
     seed: int = option(0, "Seed of every random draw.", low=0, high=2**32 - 1)
     jobs: int | None = option(None, "Cores to use; all by default. Scores do not depend on it.", low=1)
 
+    remembered: "Roles | None" = None
+    """The column roles of the model that `compare --model` scores. It is no option."""
+
     def __post_init__(self) -> None:
-        for setting in fields(self):
+        for setting in options_of(type(self)):
             value = getattr(self, setting.name)
             for number in value if isinstance(value, tuple) else (value,):
                 _check_number(setting, number)
@@ -54,13 +60,14 @@ class Settings:
     def given(self) -> dict[str, Any]:
         """Return the settings that differ from their defaults."""
         defaults = {
-            s.name: s.default_factory() if callable(s.default_factory) else s.default for s in fields(self)
+            s.name: s.default_factory() if callable(s.default_factory) else s.default
+            for s in options_of(type(self))
         }
         return {name: value for name, value in self.as_json().items() if value != _as_json(defaults[name])}
 
     def as_json(self) -> dict[str, Any]:
         """Return every setting as JSON data; an object stands as the name of its type."""
-        return {setting.name: _as_json(getattr(self, setting.name)) for setting in fields(self)}
+        return {setting.name: _as_json(getattr(self, setting.name)) for setting in options_of(type(self))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,10 +122,15 @@ class CitySettings(Settings):
     )
 
 
+def options_of(kind: type[Settings]) -> list[Field[Any]]:
+    """Return the fields that users can set."""
+    return [setting for setting in fields(kind) if setting.metadata]
+
+
 def build_settings(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
     """Check values from a command line, a TOML file or a call, and return them as settings."""
-    known = {setting.name: setting for setting in fields(kind)}
-    checked = {}
+    known = {setting.name: setting for setting in options_of(kind)}
+    checked: dict[str, Any] = {}
     for key, value in values.items():
         name = key.replace("-", "_")
         negated = name.removeprefix("no_")

@@ -93,6 +93,9 @@ class Study(ABC):
         The rule to beat, where the task fixes it; otherwise the rule that does best on training units.
     caveats
         Sentences that stand under the verdict.
+    share_step
+        Where shares count units, what one unit is worth; it keeps a difference of a few rows from
+        looking certain.
     """
 
     data: DataNotes
@@ -102,6 +105,7 @@ class Study(ABC):
     roles: Roles
     rival: str | None = None
     caveats: Sequence[str] = ()
+    share_step: float = 0.0
 
     @abstractmethod
     def recipes(self) -> Sequence[Recipe]:

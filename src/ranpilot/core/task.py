@@ -48,3 +48,8 @@ class Task:
         """Import and return what a "module:name" of this task stands for."""
         module, _, name = entry.partition(":")
         return getattr(import_module(f"ranpilot.tasks.{self.name}.{module}"), name)
+
+    def step_name(self, step: type) -> str | None:
+        """Return the name under which a policy class is saved, or None if it cannot be."""
+        entry = f"{step.__module__.removeprefix(f'ranpilot.tasks.{self.name}.')}:{step.__name__}"
+        return next((name for name, known in self.steps.items() if known == entry), None)

@@ -1,0 +1,77 @@
+"""What each command does once its arguments are parsed."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import ranpilot
+from ranpilot.cli.options import Values
+from ranpilot.core.errors import InputError
+
+
+def report(verb: str, words: Sequence[str], values: Values) -> None:
+    """Run a library verb that gives a result, save it, and print it. `words` are its leading arguments."""
+    from ranpilot.cli.printing import print_result, progress_bars
+    from ranpilot.io.folders import check_folder
+
+    folder, force, as_json = _path(values), _switch(values, "force"), _switch(values, "json")
+    if folder:
+        check_folder(folder, force=force)
+    with progress_bars():
+        result = getattr(ranpilot, verb)(*words, **values)
+        folder = result.save(folder, force=force)
+    if as_json:
+        sys.stdout.write(result.to_json())
+    else:
+        print_result(result, folder)
+
+
+def simulate(task: str, values: Values) -> None:
+    """Write a task's simulated table."""
+    path, force = _path(values), _switch(values, "force")
+    if path is None:
+        raise InputError(f"Name the table to write, as in: ranpilot simulate {task} -o {task}.parquet")
+    n_rows = _write(lambda: ranpilot.simulate(task, **values), path, force)
+    sys.stdout.write(f"Wrote {n_rows:,} simulated rows to {path}\n")
+
+
+def predict(values: Values) -> None:
+    """Write a saved policy's decisions for a table."""
+    path, force = _path(values), _switch(values, "force")
+    model, file = values.pop("model"), values.pop("file")
+    if path and path.exists() and Path(file).exists() and path.samefile(file):
+        raise InputError(
+            f"-o {path} is the input file, and the answers would replace its rows. Choose another name."
+        )
+    _write(lambda: ranpilot.predict(model, file, **values), path, force)
+
+
+def _write(make: Callable[[], Any], path: Path | None, force: bool) -> int:
+    from ranpilot.cli.printing import progress_bars
+    from ranpilot.io.folders import check_file, whole_file
+    from ranpilot.io.writing import write_csv, write_table
+
+    if path:
+        check_file(path, force=force)
+    with progress_bars():
+        frame = make()
+    if path:
+        with whole_file(path, force=force) as staged:
+            write_table(frame, staged)
+    else:
+        write_csv(frame, sys.stdout.buffer)
+        sys.stdout.flush()
+    return len(frame)
+
+
+def _path(values: Values) -> Path | None:
+    given = values.pop("output", None)
+    return None if given is None else Path(str(given))
+
+
+def _switch(values: Values, name: str) -> bool:
+    given = values.pop(name, False)
+    if not isinstance(given, bool):
+        raise InputError(f"{name} is {given!r}; write true or false, without quotes.")
+    return given

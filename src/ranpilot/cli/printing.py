@@ -1,0 +1,108 @@
+"""What the terminal shows: progress bars, and a result in brief."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from ranpilot.core.findings import Estimate, Findings, Metric
+from ranpilot.core.parallel import listening
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from ranpilot.workflows.result import Result
+
+_MOST_OTHER_METRICS = 2
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    """Show labelled work on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        SpinnerColumn,
+        TextColumn,
+        TimeElapsedColumn,
+    )
+
+    label = TextColumn("{task.description}", markup=False)
+    columns = (SpinnerColumn(), label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        bars, lock = {"": progress.add_task("Working", total=None)}, Lock()
+
+        def show(name: str, done: int, total: int) -> None:
+            with lock:
+                if name not in bars:
+                    bars[name] = progress.add_task(name)
+                progress.update(bars[name], completed=done, total=total, visible=done < total)
+
+        with listening(show):
+            yield
+
+
+def print_result(result: "Result", folder: Path) -> None:
+    """Print the verdict, the main scores and where the files are."""
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 110)
+    findings = result.findings
+    console.print(plain(findings.verdict), style="bold")
+    if findings.policies and findings.headline:
+        console.print(_scores(findings))
+    for caveat in findings.caveats:
+        console.print(plain(caveat), style="dim")
+    console.print(plain(f"Report: {folder / result.page}"), soft_wrap=True)
+    if findings.saved:
+        console.print(plain(f"Model:  {folder / 'model'} ({findings.saved})"), soft_wrap=True)
+
+
+def plain(text: str) -> str:
+    """Return text without the control characters that could steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def _scores(findings: Findings) -> "Table":
+    from rich import box
+    from rich.table import Table
+
+    headline = findings.metric()
+    table = Table("policy", "kind", box=box.SIMPLE_HEAD)
+    others = [metric for metric in findings.metrics if metric.main and metric != headline][
+        :_MOST_OTHER_METRICS
+    ]
+    reproduced = findings.verb == "reproduce"
+    headers = (
+        [f"{headline.label}: published", "ours, same protocol", "ours, held out"]
+        if reproduced
+        else [headline.label, "95% interval", *(metric.label for metric in others)]
+    )
+    for header in headers:
+        table.add_column(header, justify="right")
+    for name, score in findings.policies.items():
+        own = score.metrics.get(headline.key)
+        if reproduced:
+            published = headline.show(score.published.get(headline.key))
+            cells = [published, _value(headline, own), _value(headline, score.held_out.get(headline.key))]
+        else:
+            interval = f"{headline.show(own.low)} to {headline.show(own.high)}" if own else ""
+            cells = [
+                _value(headline, own),
+                interval,
+                *(_value(metric, score.metrics.get(metric.key)) for metric in others),
+            ]
+        table.add_row(plain(name), score.kind, *cells, style="bold" if name == findings.recommended else None)
+    return table
+
+
+def _value(metric: Metric, estimate: Estimate | None) -> str:
+    return metric.show(estimate.value if estimate else None)

@@ -1,0 +1,97 @@
+"""95% intervals over groups: the delete-one-group jackknife with Student's t.
+
+Unlike a bootstrap, it widens as it should when there are only a few groups, and it draws nothing.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit, stdtrit
+
+from ranpilot.core.arrays import Array, Columns, Floats, number_by_appearance, take
+from ranpilot.core.findings import Estimate, Metric
+from ranpilot.core.study import Totals
+
+_MOST_BLOCKS = 200  # further groups are pooled, which costs 1% of width and bounds the time
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """Each metric on all groups, and with each group (or pool of groups) left out in turn."""
+
+    values: Mapping[str, float]
+    left_out: Mapping[str, Floats]
+    n_groups: int
+
+    @classmethod
+    def of(
+        cls,
+        outcome: Columns,
+        group: Array,
+        tally: Callable[[Columns], Totals],
+        measure: Callable[[Totals], Mapping[str, float]],
+    ) -> "Jackknife":
+        """Measure an outcome that has one entry for each item of `group`; see `Study.tally`."""
+        code = number_by_appearance(group)
+        block = code % _MOST_BLOCKS
+        members = np.split(np.argsort(block, kind="stable"), np.cumsum(np.bincount(block))[:-1])
+        parts = [tally(take(outcome, index)) for index in members]
+        total = {key: sum(part[key] for part in parts) for key in parts[0]}
+        with np.errstate(invalid="ignore", divide="ignore"):
+            values = {key: float(value) for key, value in measure(total).items()}
+            rests = [{key: total[key] - part[key] for key in total} for part in parts] if parts[1:] else []
+            without = [measure(rest) for rest in rests]
+        left_out = {key: np.array([scores[key] for scores in without], dtype=float) for key in values}
+        return cls(values, left_out, int(code.max()) + 1)
+
+    def estimates(self, metrics: Sequence[Metric]) -> dict[str, Estimate]:
+        """Return each metric with its interval."""
+        return {metric.key: self._estimate(metric) for metric in metrics}
+
+    def less(
+        self, other: "Jackknife", metrics: Sequence[Metric], *, share_step: float = 0
+    ) -> dict[str, Estimate]:
+        """Return the paired differences from another policy on the same groups.
+
+        A share's variance gains one `share_step` squared, as in the interval of Agresti and Min (2005).
+        """
+        differences = {}
+        for metric in metrics:
+            value = self.values[metric.key] - other.values[metric.key]
+            paired = self.left_out[metric.key] - other.left_out[metric.key]
+            half = _half_width(paired, share_step if metric.share else 0)
+            reach = 1 if metric.share else math.inf
+            low, high = np.clip([value - half, value + half], -reach, reach)
+            differences[metric.key] = Estimate(value, float(low), float(high))
+        return differences
+
+    def _estimate(self, metric: Metric) -> Estimate:
+        value, half = self.values[metric.key], _half_width(self.left_out[metric.key])
+        if not math.isfinite(half):
+            return Estimate(value)
+        if metric.share and 0 < value < 1:  # on the logit scale, so that it stays between 0 and 1
+            reach = half / (value * (1 - value))
+            low, high = expit(logit(value) + np.array([-reach, reach]))
+        elif metric.share and value in (0, 1):  # no group differed: the exact binomial bound
+            bound = 0.025 ** (1 / self.n_groups)
+            low, high = (bound, 1) if value else (0, 1 - bound)
+        else:
+            low, high = np.clip([value - half, value + half], *metric.limits)
+        return Estimate(value, min(float(low), value), max(float(high), value))
+
+
+def mean_with_interval(values: Array) -> Estimate:
+    """Return the mean of independent values, such as one for each seed, with Student's interval."""
+    mean = float(np.mean(values))
+    half = _half_width((values.sum() - values) / (len(values) - 1)) if len(values) > 1 else math.nan
+    return Estimate(mean, mean - half, mean + half)
+
+
+def _half_width(left_out: Floats, floor: float = 0) -> float:
+    known = left_out[np.isfinite(left_out)]
+    if len(known) < 2:
+        return math.nan
+    variance = (len(known) - 1) * known.var() + floor**2
+    return float(stdtrit(len(known) - 1, 0.975) * math.sqrt(variance))

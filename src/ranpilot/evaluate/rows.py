@@ -1,0 +1,193 @@
+"""Gives the columns of a table their roles: inputs, series, groups and target."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ranpilot.core.arrays import Array, Columns, Floats, Ints
+from ranpilot.core.errors import InputError, choices
+from ranpilot.core.policy import Input
+from ranpilot.core.recordings import arrange
+from ranpilot.core.settings import Source, TableSettings
+from ranpilot.core.study import Roles, Split
+from ranpilot.evaluate.splits import blocks, cross_validation, map_blocks
+from ranpilot.io.tables import Table, read_table
+
+N_TIME_BLOCKS = 10
+_GROUP_COLUMNS = ("group", "session", "drive", "trip", "episode", "recording", "file", "block")
+_DEVICE_COLUMNS = ("device", "ue", "imsi", "link", "vehicle")
+_NEVER_A_FEATURE = re.compile(
+    r"(^|_)(id|ids|oid|uid|uuid|index|idx|key|rnti|imsi|imei|pci|arfcn|earfcn|tac|port|label|labels|lab|tag|class"
+    r"|target|category|timestamp|datetime|date|epoch|qci|5qi|sst)(_|$)"
+    r"|^(time|row|no|nr|id\d*|seq|sample|slot|user|site|cell|service|slice|five_qi|lat|lon|x_m|y_m|unnamed.*"
+    rf"|{'|'.join(_GROUP_COLUMNS + _DEVICE_COLUMNS)})$"
+)
+
+
+def input_column(table: Table, spec: Input) -> Array:
+    """Return what a policy reads for one input, in the table's order."""
+    if spec.optional and table.find(spec.name) is None:
+        return spec.missing(len(table.frame))
+    name = table.need(spec.name, "an input of the model")
+    if spec.size == 1:
+        return table.text(spec.name) if spec.text else table.numbers(spec.name)
+    for row, cell in enumerate(table.frame[name]):
+        if np.shape(cell) != (spec.size,):
+            raise InputError(f"{table.place(row)}: {name} must hold a list of {spec.size} numbers.")
+    return np.array(table.frame[name].tolist(), dtype=np.float64)
+
+
+def arrange_table(table: Table, series: Sequence[str], time: str | None) -> tuple[Ints, Ints]:
+    """Return `arrange` for a table. Each file starts new links; absent columns are passed over."""
+    keys = [pd.factorize(table.frame[found])[0] for name in series if (found := table.find(name))]
+    stamps = table.numbers(time) if time and table.find(time) else None
+    return arrange(len(table.frame), [table.source, *keys], stamps)
+
+
+@dataclass(kw_only=True)
+class Rows:
+    """A table laid out as `Policy.step` needs it. Every array here is in that order, not the file's.
+
+    Attributes
+    ----------
+    order
+        Each row's place in `table.frame`.
+    group_column
+        The column whose values are held out whole, if there is one.
+    reserved
+        Columns that have a role or were ignored, and so are no features.
+    """
+
+    table: Table
+    order: Ints
+    link: Ints
+    roles: Roles
+    group_column: str | None = None
+    reserved: frozenset[str] = frozenset()
+    _read: dict[tuple[str, bool], Array] = field(default_factory=dict, init=False)
+
+    def column(self, spec: Input | str) -> Array:
+        """Return one column; a name alone means numbers."""
+        spec = Input(name=spec) if isinstance(spec, str) else spec
+        if (spec.name, spec.text) not in self._read:
+            self._read[spec.name, spec.text] = input_column(self.table, spec)[self.order]
+        return self._read[spec.name, spec.text]
+
+    def columns(self, inputs: Sequence[Input], index: Array | slice = slice(None)) -> Columns:
+        """Return some rows of a policy's inputs."""
+        return {spec.name: self.column(spec)[index] for spec in inputs}
+
+    def inputs(self, names: Sequence[str], index: Array, *, optional: bool = False) -> tuple[Input, ...]:
+        """Describe numeric columns by their values in some training rows."""
+        return tuple(
+            Input.seen(name, self.column(name)[index], unit=self.table.unit(name), optional=optional)
+            for name in names
+        )
+
+    def has(self, name: str) -> bool:
+        """Say whether a column of our name exists and holds a value."""
+        return name in self.table.frame and bool(self.table.frame[name].notna().any())
+
+    def feature_names(self) -> list[str]:
+        """Return the numeric columns that vary, less identifiers, time stamps, labels and reserved ones."""
+        frame = self.table.frame
+        numeric = [name for name in frame if frame[name].dtype.kind == "f" and name not in self.reserved]
+        return [
+            name
+            for name in numeric
+            if not _NEVER_A_FEATURE.search(name) and frame[name].min() < frame[name].max()
+        ]
+
+    def split(
+        self,
+        index: Ints,
+        *,
+        seed: int,
+        labels: Ints | None = None,
+        independent: Floats | None = None,
+        n_folds: int | None = None,
+    ) -> Split:
+        """Split the rows at `index` by whatever ties them together.
+
+        That is the group column, else the file, else blocks of time, else blocks of the map, else runs of
+        rows. A task whose rows may have nothing to do with each other passes their features as
+        `independent`; in that last case they are dealt at random, with identical rows kept together.
+        """
+        source = self.table.source[self.order[index]]
+        position = next((pair for pair in (("x_m", "y_m"), ("lon", "lat")) if all(map(self.has, pair))), None)
+        time = pd.Series(self.column("time")[index]).ffill().bfill().to_numpy() if self.has("time") else None
+        if self.group_column:
+            by, group = self.group_column, self.column(Input(name=self.group_column, text=True))[index]
+        elif source.min() < source.max():
+            by, group = "file", source
+        elif time is not None and time.min() < time.max():
+            by, group = "time block", blocks(time, N_TIME_BLOCKS)
+        elif position:
+            by, group = (
+                "map block",
+                map_blocks(self.column(position[0])[index], self.column(position[1])[index]),
+            )
+        elif independent is None:
+            by, group = "block of rows", blocks(self.order[index], N_TIME_BLOCKS)
+        else:
+            by, group = "row", row_hashes(independent)
+        return cross_validation(group, by=by, seed=seed, labels=labels, n_folds=n_folds)
+
+
+def row_hashes(features: Floats) -> Array:
+    """Return one number for each row, equal for identical rows."""
+    return pd.util.hash_pandas_object(pd.DataFrame(features), index=False).to_numpy()
+
+
+def read_rows(
+    files: Sequence[Source], settings: TableSettings, *, targets: Sequence[str], **options: Any
+) -> Rows:
+    """Read files and give their columns roles; see `assign_roles`."""
+    remembered = settings.remembered.column if settings.remembered else {}
+    table = read_table(
+        files, column=settings.column, where=settings.where, time=settings.time, remembered=remembered
+    )
+    return assign_roles(table, settings, targets=targets, **options)
+
+
+def assign_roles(table: Table, settings: TableSettings, *, targets: Sequence[str], **options: Any) -> Rows:
+    """Give a table's columns their roles.
+
+    The target is `--target`, else the first of `targets` that holds a value; with no `targets` there may be
+    none. `options` are the settings that a saved model must be scored with again.
+    """
+    before = settings.remembered or Roles()
+    target = _target(table, settings.target or before.target, targets)
+    if settings.group:
+        group: str | None = table.need(settings.group, "--group")
+    else:
+        named = (name for name in _GROUP_COLUMNS if name in table.frame and name != target)
+        one_file = len(table.notes.sources) < 2
+        group = next((name for name in named if one_file and table.frame[name].nunique() > 1), None)
+    series = [table.need(name, "--series") for name in settings.series]
+    series = series or [found for name in before.series if (found := table.find(name))]
+    if not series:
+        marks = (group, *(name for name in ("file", *_DEVICE_COLUMNS) if name in table.frame))
+        series = list(dict.fromkeys(name for name in marks if name and name != target))
+    ignored = [table.need(name, "--ignore") for name in settings.ignore]
+    renamed = {**before.column, **settings.column, **({"time": settings.time} if settings.time else {})}
+    roles = Roles(series=tuple(series), time="time", column=renamed, target=target, options=options)
+    order, link = arrange_table(table, series, "time")
+    reserved = frozenset(name for name in (target, group, *series, *ignored) if name)
+    return Rows(table=table, order=order, link=link, roles=roles, group_column=group, reserved=reserved)
+
+
+def _target(table: Table, named: str | None, targets: Sequence[str]) -> str | None:
+    if named:
+        return table.need(named, "--target")
+    found = next((name for name in targets if name in table.frame and (table.text(name) != "").any()), None)
+    if found or not targets:
+        return found
+    raise InputError(
+        f"{table.notes.sources[0]} has no column {' or '.join(targets)} with values to learn from. "
+        f"Name the column to predict with --target. {choices(targets[0], table.frame.columns, most=60)}"
+    )

@@ -1,0 +1,169 @@
+"""What studies on a table share: playing a policy over recordings, the leak check, and users' estimators."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ranpilot.core.arrays import Array, Columns, Floats, Ints, number_by_appearance, take
+from ranpilot.core.errors import InputError
+from ranpilot.core.notes import LeakCheck
+from ranpilot.core.policy import Policy
+from ranpilot.core.recordings import run_recordings
+from ranpilot.core.study import Fold, Recipe, Replay, Split, Study, Trial
+from ranpilot.evaluate import leaks
+from ranpilot.evaluate.own import OwnPolicy, fresh
+from ranpilot.evaluate.rows import Rows, row_hashes
+from ranpilot.evaluate.splits import deal, inner_folds
+from ranpilot.evaluate.trials import values_on
+
+_REPLAY_ROWS = 5_000
+_LEAK_ROWS = 50_000
+
+
+class TableStudy(Study):
+    """A study whose units are rows of a table.
+
+    Attributes
+    ----------
+    scored
+        The row of `rows` that each unit is. Other rows are not scored, but policies with a memory read them,
+        as they would in `predict`.
+    labels, classes
+        Each unit's true class as a number from 0, and the decision that each number stands for.
+    features
+        What a plain learner sees of each unit, of shape (units, features).
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        *,
+        scored: Ints,
+        labels: Ints,
+        classes: Array,
+        features: Floats,
+        split: Split,
+        seed: int,
+    ) -> None:
+        self.rows, self.scored, self.labels, self.classes = rows, scored, labels, classes
+        self.features, self.split, self.seed = features, split, seed
+        self.data, self.roles, self.share_step = rows.table.notes, rows.roles, 1 / len(scored)
+
+    @abstractmethod
+    def outcome(self, answer: Columns, units: Ints) -> Columns:
+        """Set a policy's answers beside the truth. A user's estimator gives `decision`, and perhaps `scores`."""
+
+    def play(self, policy: Policy, units: Ints) -> Columns:
+        """Decide for some units by the code that `predict` runs."""
+        if isinstance(policy, OwnPolicy):
+            return self.outcome(self._own_answer(policy.own, units), units)
+        index = self.scored[units]
+        read = (
+            np.flatnonzero(np.isin(self.rows.link, self.rows.link[index])) if policy.start(1).size else index
+        )
+        return self.outcome(take(self._run(policy, read)[2], np.searchsorted(read, index)), units)
+
+    def replay(self, policy: Policy) -> Replay:
+        """Return the first rows of the table with their decisions."""
+        rows, link, answer = self._run(policy, np.arange(min(len(self.rows.link), _REPLAY_ROWS)))
+        return Replay(rows=rows, link=link, decision=answer["decision"])
+
+    def inner(self, units: Ints, n_folds: int = 3) -> list[Fold]:
+        """Return folds of whole groups inside some training units; they index `units`."""
+        return inner_folds(self.split.group[units], n_folds, seed=self.seed, labels=self.labels[units])
+
+    def adopt(self, name: str, own: Any) -> Recipe:
+        """Take any object with scikit-learn's `fit(X, y)` and `predict(X)`."""
+        if not (hasattr(own, "fit") and hasattr(own, "predict")):
+            raise InputError(
+                f"The policy {name} needs the methods fit(X, y) and predict(X) to learn from a table."
+            )
+
+        def fit(units: Ints) -> Policy:
+            estimator = fresh(own)
+            estimator.fit(self.features[units], self.classes[self.labels[units]])
+            return OwnPolicy(own=estimator)
+
+        return Recipe(name=name, kind="learned", summary="Your own estimator.", fit=fit)
+
+    def leaks(self, trials: Mapping[str, Trial]) -> LeakCheck:
+        """Refit one learner on a random split, count duplicates, and look for columns that tell the label."""
+        trial = trials.get("learned") or list(trials.values())[-1]
+        held_out = self.measure(self.tally(trial.outcome))[self.headline]
+        shuffled = deal(np.arange(len(self.scored)), 5, seed=self.seed, labels=self.labels)[0]
+        at_random = self.split.notes.by == "row"
+        claimed = (
+            held_out
+            if at_random
+            else values_on(self, trial.recipe.fit(shuffled.train), shuffled.test)[self.headline]
+        )
+        thinned = Fold(*(part[:: 1 + len(part) // _LEAK_ROWS] for part in (shuffled.train, shuffled.test)))
+        found = leaks.giveaways(self._other_columns(), self.labels, thinned)
+        used = {spec.name for spec in trial.policies[0].all_inputs()}
+        return LeakCheck(
+            policy=trial.recipe.name,
+            held_out=held_out,
+            random_split=claimed,
+            duplicate_share=leaks.duplicate_share(row_hashes(self.features), self.split.folds),
+            giveaways=found,
+            text=_leak_remarks(
+                at_random, [name for name in found if name in used], [n for n in found if n not in used]
+            ),
+        )
+
+    def _run(self, policy: Policy, index: Ints) -> tuple[Columns, Ints, Columns]:
+        rows = self.rows.columns(policy.all_inputs(), index)
+        link = number_by_appearance(self.rows.link[index])
+        return rows, link, run_recordings(policy, rows, link)
+
+    def _own_answer(self, estimator: Any, units: Ints) -> Columns:
+        decision = np.asarray(estimator.predict(self.features[units]))
+        if decision.shape != units.shape:
+            raise InputError(
+                f"predict() returned shape {decision.shape} for {len(units)} rows; give one value a row."
+            )
+        if decision.dtype.kind == "f" and self.classes.dtype.kind in "iuf":  # a regressor: the nearest class
+            decision = self.classes[np.abs(decision[:, None] - self.classes).argmin(axis=1)]
+        answer = {
+            "decision": decision,
+            "confidence": np.full(len(units), np.nan),
+            "fallback": np.zeros(len(units), bool),
+        }
+        if hasattr(estimator, "predict_proba") and hasattr(estimator, "classes_"):
+            answer["scores"] = np.zeros((len(units), len(self.classes)))
+            known = pd.Index(self.classes).get_indexer(estimator.classes_)
+            answer["scores"][:, known] = estimator.predict_proba(self.features[units])
+        return answer
+
+    def _other_columns(self) -> dict[str, Floats]:
+        frame = self.rows.table.frame
+        place = self.rows.order[self.scored]
+        columns = {}
+        for name in frame.columns.difference([self.roles.target, "time"], sort=False):
+            if frame[name].dtype.kind == "f":
+                columns[name] = frame[name].to_numpy()[place]
+            elif isinstance(frame[name].iloc[0], str):
+                columns[name] = pd.factorize(frame[name], sort=True)[0][place].astype(float)
+        return columns
+
+
+def _leak_remarks(at_random: bool, used: Sequence[str], unused: Sequence[str]) -> tuple[str, ...]:
+    remarks = []
+    if at_random:
+        remarks.append(
+            "No file, group, time or position ties these rows together, so they were split at random. "
+            "If some belong together, name the column that says so with --group."
+        )
+    if used:
+        remarks.append(
+            f"An input gives the label away by itself: {', '.join(used)}. If it is not known before the decision, "
+            "leave it out with --ignore."
+        )
+    if unused:
+        remarks.append(
+            f"These columns give the label away, and were not used as inputs: {', '.join(unused)}."
+        )
+    return tuple(remarks)

@@ -1,0 +1,128 @@
+"""Runs a study: fits each recipe in each fold, plays it on the held-out units, and scores it."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ranpilot.core.arrays import Columns, Ints, concatenate
+from ranpilot.core.findings import Metric, Score
+from ranpilot.core.parallel import run_all
+from ranpilot.core.policy import Policy
+from ranpilot.core.study import Fold, Recipe, Study, Trial
+from ranpilot.evaluate.intervals import Jackknife
+from ranpilot.evaluate.verdict import is_gain, ranked, recommend, verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """Every policy's score, and what follows from them."""
+
+    scores: dict[str, Score]
+    rival: str
+    recommended: str
+    verdict: str
+
+
+def run_trials(study: Study, recipes: Sequence[Recipe]) -> tuple[dict[str, Trial], dict[str, float]]:
+    """Return each recipe's trial, and the seconds that its folds took."""
+    folds = study.split.folds
+
+    def run(job: tuple[Recipe, Fold]) -> tuple[Policy, Columns, float]:
+        recipe, fold = job
+        started = time.perf_counter()
+        policy = recipe.fit(fold.train)
+        return policy, study.play(policy, fold.test), time.perf_counter() - started
+
+    slow_first = sorted(recipes, key=lambda recipe: recipe.kind in ("rule", "oracle"))
+    done = iter(
+        run_all(run, [(recipe, fold) for recipe in slow_first for fold in folds], label="Fitting and scoring")
+    )
+    by_name = {recipe.name: [next(done) for _ in folds] for recipe in slow_first}
+    units = np.concatenate([fold.test for fold in folds])
+    trials, seconds = {}, {}
+    for recipe in recipes:
+        policies, outcomes, times = zip(*by_name[recipe.name], strict=True)
+        trials[recipe.name] = Trial(
+            recipe=recipe, policies=policies, units=units, outcome=concatenate(outcomes)
+        )
+        seconds[recipe.name] = sum(times)
+    return trials, seconds
+
+
+def values_on(study: Study, policy: Policy, units: Ints) -> Mapping[str, float]:
+    """Return a policy's metrics on some units, without intervals. This is what tuning scores with."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return study.measure(study.tally(study.play(policy, units)))
+
+
+def jackknife(study: Study, trial: Trial) -> Jackknife:
+    """Return a trial's metrics over its held-out groups."""
+    return Jackknife.of(trial.outcome, study.split.group[trial.units], study.tally, study.measure)
+
+
+def judge(study: Study, trials: Mapping[str, Trial], *, challenger: str | None = None) -> Judgement:
+    """Score the trials and recommend one. A named `challenger` counts as a learner whatever its kind."""
+    headline = next(metric for metric in study.metrics if metric.key == study.headline)
+    measured = {name: jackknife(study, trial) for name, trial in trials.items()}
+    values = {name: scores.values for name, scores in measured.items()}
+    objections = {name: study.objection(name, values) for name in trials}
+    rules = {
+        name: trial for name, trial in trials.items() if trial.recipe.kind == "rule" and name != challenger
+    }
+    sound = {name: trial for name, trial in rules.items() if not objections[name]}
+    rival = study.rival or _best_in_training(study, sound or rules, headline)
+    scores = {
+        name: Score(
+            kind=trial.recipe.kind,
+            summary=trial.recipe.summary,
+            metrics=measured[name].estimates(study.metrics),
+            difference={}
+            if name == rival
+            else measured[name].less(measured[rival], study.metrics, share_step=study.share_step),
+            parameters=_plain_parameters(trial.policies),
+            objection=objections[name],
+            details=study.details(trial),
+        )
+        for name, trial in trials.items()
+    }
+
+    def beats(name: str, other: str) -> bool:
+        difference = measured[name].less(measured[other], [headline], share_step=study.share_step)
+        return is_gain(difference[headline.key], headline)
+
+    learners = [name for name, trial in trials.items() if trial.recipe.kind != "oracle" and name not in rules]
+    by_score = ranked({name: values[name][headline.key] for name in learners}, headline)
+    challengers = sorted(by_score, key=lambda name: name not in (challenger, "learned"))
+    recommended = recommend(scores, rival, challengers, headline, beats)
+    words = verdict(scores, recommended, rival, challengers, headline)
+    return Judgement(scores=scores, rival=rival, recommended=recommended, verdict=words)
+
+
+def _best_in_training(study: Study, rules: Mapping[str, Trial], headline: Metric) -> str:
+    """Return the rule that most folds prefer, each going by its own training units."""
+    if len(rules) == 1:
+        return next(iter(rules))
+
+    def preferred(index: int) -> str:
+        train = study.split.folds[index].train
+        values = run_all(
+            lambda trial: values_on(study, trial.policies[index], train)[headline.key], rules.values()
+        )
+        return ranked(dict(zip(rules, values, strict=True)), headline)[0]
+
+    return Counter(run_all(preferred, range(len(study.split.folds)))).most_common(1)[0][0]
+
+
+def _plain_parameters(policies: Sequence[Policy]) -> dict[str, Any]:
+    """Return each top-level number or short text, as most folds tuned it."""
+    plain = {}
+    for key, value in policies[0].parameters.items():
+        if isinstance(value, int | float) or (isinstance(value, str) and len(value) <= 60):
+            plain[key] = Counter(policy.parameters.get(key, value) for policy in policies).most_common(1)[0][
+                0
+            ]
+    return plain

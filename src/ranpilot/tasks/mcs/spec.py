@@ -1,0 +1,26 @@
+"""What the MCS task offers."""
+
+from dataclasses import dataclass
+
+from ranpilot.core.settings import CompareSettings
+from ranpilot.core.task import Task, Verb
+
+
+@dataclass(frozen=True, kw_only=True)
+class McsSettings(CompareSettings):
+    """`compare mcs` imitates a log when it is given one, and runs the closed loop otherwise."""
+
+
+TASK = Task(
+    name="mcs",
+    title="Modulation and coding",
+    question="Which modulation and coding scheme should a link use?",
+    verbs={
+        "compare": Verb(
+            summary="Choose the MCS: learned from logs, or without a file in a simulated closed loop.",
+            settings=McsSettings,
+            entry="study:build_study",
+        ),
+    },
+    steps={},
+)

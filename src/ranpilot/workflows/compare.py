@@ -1,0 +1,148 @@
+"""The main job: score policies on held-out groups, recommend one, and make it ready to save."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from ranpilot.bundle.folder import load_model, save_model
+from ranpilot.bundle.model import Model, Output
+from ranpilot.core.arrays import take
+from ranpilot.core.errors import InputError, choices
+from ranpilot.core.findings import Findings
+from ranpilot.core.policy import Policy
+from ranpilot.core.settings import CompareSettings
+from ranpilot.core.study import Recipe, Replay, Study, Trial
+from ranpilot.core.task import Task
+from ranpilot.evaluate.trials import Judgement, judge, run_trials
+from ranpilot.workflows.own import own_policies
+from ranpilot.workflows.result import Result
+from ranpilot.workflows.runs import task_run
+
+_TYPES = {"b": "boolean", "i": "integer", "u": "integer", "f": "number"}
+
+
+def compare(task: str, files: Any = None, **options: Any) -> Result:
+    """Compare a task's policies on files or data frames, or on its built-in scenario without any.
+
+    `options` are those of `ranpilot compare TASK --help`, with underscores: `seed=1`, `window_s=16`.
+    """
+    saved = _saved_model(task, options.get("model"))
+    spec, verb, run = task_run("compare", task, files, {**(saved.roles.options if saved else {}), **options})
+    settings = replace(cast(CompareSettings, run.settings), remembered=saved.roles if saved else None)
+    build = spec.resolve(verb.entry)
+    with run.cores():
+        study: Study = build(run.files, settings)
+        recipes, challenger = _recipes(study, settings, saved)
+        trials, seconds = run_trials(study, recipes)
+        judged = judge(study, trials, challenger=challenger)
+        kept, remarks = _to_keep(spec, trials, judged, settings.keep)
+        model, replay = _model(spec, study, trials[kept], judged)
+        if saved and kept == challenger:
+            model = replace(saved, scores=model.scores)
+        findings = Findings(
+            verdict=judged.verdict,
+            caveats=[*study.caveats, *remarks, *_staleness(saved, challenger, study, judged)],
+            data=study.data,
+            split=study.split.notes,
+            leaks=study.leaks(trials),
+            metrics=study.metrics,
+            headline=study.headline,
+            policies=judged.scores,
+            sections=study.sections(trials, judged.scores, judged.rival),
+            recommended=judged.recommended,
+            rival=judged.rival,
+            saved=kept,
+            timings={f"{name}_s": value for name, value in seconds.items()},
+        )
+    findings = run.sign(findings, title=spec.title, task=spec.name)
+    return Result(findings, {"model": partial(save_model, model, replay)}, model)
+
+
+def _saved_model(task: str, source: Any) -> Model | None:
+    model = source if source is None or isinstance(source, Model) else load_model(source)
+    if model and model.task != task:
+        raise InputError(f"--model is a {model.task} model; score it with ranpilot compare {model.task}.")
+    return model
+
+
+def _recipes(study: Study, settings: CompareSettings, saved: Model | None) -> tuple[list[Recipe], str | None]:
+    """Return what runs, and the name of the saved model among it. The rules always run."""
+    known = {recipe.name: recipe for recipe in study.recipes()}
+    own = [study.adopt(name, policy) for name, policy in own_policies(settings.policy, taken=known).items()]
+    names = [*known, *(recipe.name for recipe in own)]
+    for option, name in [*(("--policies", name) for name in settings.policies), ("--keep", settings.keep)]:
+        if name is not None and name not in names:
+            raise InputError(
+                f"{option} names {name!r}, which is no policy of this run. {choices(name, names)}"
+            )
+    if settings.keep in known and known[settings.keep].kind == "oracle":
+        raise InputError(
+            "--keep oracle: the oracle knows the future, so it cannot be saved. Keep another policy."
+        )
+    wanted = {*(settings.policies or (() if saved else known)), settings.keep}
+    recipes = [recipe for recipe in known.values() if recipe.kind == "rule" or recipe.name in wanted] + own
+    if saved is None:
+        return recipes, None
+    if (saved.roles.target is None) != (study.roles.target is None):
+        trained = (
+            "in a closed loop"
+            if saved.roles.target is None
+            else f"on a table with a {saved.roles.target} column"
+        )
+        raise InputError(f"--model was trained {trained}, and can be scored only in the same way.")
+    if saved.name == settings.keep and saved.kind != "rule":
+        recipes = [recipe for recipe in recipes if recipe.name != saved.name]
+    name = f"saved-{saved.name}" if any(recipe.name == saved.name for recipe in recipes) else saved.name
+    summary = f"The saved model, not trained on this data. {saved.summary}"
+    return [*recipes, Recipe(name=name, kind=saved.kind, summary=summary, fit=lambda _: saved.policy)], name
+
+
+def _to_keep(
+    task: Task, trials: Mapping[str, Trial], judged: Judgement, keep: str | None
+) -> tuple[str, list[str]]:
+    name = keep or judged.recommended
+    if task.step_name(type(trials[name].policies[0])):
+        return name, []
+    return judged.rival, [
+        f"{name} is code of your own, which a model folder cannot hold; {judged.rival} is saved."
+    ]
+
+
+def _model(task: Task, study: Study, trial: Trial, judged: Judgement) -> tuple[Model, Replay]:
+    """Return the policy to ship: the scored one, or after cross-validation its recipe fitted on everything."""
+    recipe = trial.recipe
+    policy = trial.policies[0] if len(trial.policies) == 1 else recipe.fit(np.arange(len(study.split.group)))
+    replay = study.replay(policy)
+    model = Model(
+        task=task.name,
+        name=recipe.name,
+        kind=recipe.kind,
+        summary=recipe.summary,
+        policy=policy,
+        roles=study.roles,
+        outputs=_outputs(policy, replay),
+        scores={key: asdict(estimate) for key, estimate in judged.scores[recipe.name].metrics.items()},
+        simulated=study.data.simulated,
+    )
+    return model, replay
+
+
+def _outputs(policy: Policy, replay: Replay) -> tuple[Output, ...]:
+    answer = policy.run(take(replay.rows, slice(1)), replay.link[:1])
+    return tuple(
+        Output(name=name, type=_TYPES.get(values.dtype.kind, "text"), size=values.size)
+        for name, values in answer.items()
+    )
+
+
+def _staleness(saved: Model | None, name: str | None, study: Study, judged: Judgement) -> Sequence[str]:
+    if saved is None or name is None or study.headline not in saved.scores:
+        return []
+    metric = next(metric for metric in study.metrics if metric.key == study.headline)
+    before, now = saved.scores[metric.key]["value"], judged.scores[name].metrics[metric.key].value
+    return [
+        f"The saved model scored {metric.show(before)} when it was saved, and scores {metric.show(now)} here."
+    ]

@@ -1,0 +1,78 @@
+"""What every verb does around its work: takes its inputs, holds the cores, and signs the findings."""
+
+import os
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ranpilot.core.errors import InputError
+from ranpilot.core.findings import Findings
+from ranpilot.core.parallel import using_jobs
+from ranpilot.core.settings import Settings, Source, build_settings, flag
+from ranpilot.core.task import Task, Verb
+from ranpilot.core.versions import versions
+from ranpilot.tasks.registry import find_task
+
+
+class Run:
+    """One call of a verb. `words` are those that follow `ranpilot` in its command, before the files."""
+
+    def __init__(self, words: Sequence[str], settings: Settings, files: Sequence[Source] = ()) -> None:
+        self.words, self.settings, self.files = words, settings, files
+        self.started = time.perf_counter()
+
+    @contextmanager
+    def cores(self) -> Iterator[None]:
+        """Hold the run to its number of jobs."""
+        import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded to be limited)
+
+        with using_jobs(self.settings.jobs):
+            yield
+
+    def command(self) -> str:
+        """Return the shell command that repeats the run."""
+        paths = [os.fspath(file) if isinstance(file, str | os.PathLike) else "<table>" for file in self.files]
+        words = ["ranpilot", *self.words, *(f"./{path}" if path.startswith("-") else path for path in paths)]
+        for name, value in self.settings.given().items():
+            if isinstance(value, bool):
+                words.append(flag(name if value else f"no_{name}"))
+            elif isinstance(value, dict):
+                words += [word for key, item in value.items() for word in (flag(name), f"{key}={item}")]
+            elif name != "jobs":
+                words += [flag(name), ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+        return shlex.join(words)
+
+    def sign(self, findings: Findings, *, title: str, task: str = "") -> Findings:
+        """Add the verb, command, settings, versions and total time to some findings."""
+        return replace(
+            findings,
+            task=task,
+            verb=self.words[0],
+            title=title,
+            command=self.command(),
+            settings=self.settings.as_json(),
+            versions=versions(),
+            timings={"total_s": time.perf_counter() - self.started, **findings.timings},
+        )
+
+
+def task_run(verb: str, name: str, files: Any, options: Mapping[str, Any]) -> tuple[Task, Verb, Run]:
+    """Check a call of a task's verb."""
+    task = find_task(name)
+    if verb not in task.verbs:
+        raise InputError(f"The task {name} cannot {verb}; it can: {', '.join(task.verbs)}.")
+    settings = build_settings(task.verbs[verb].settings, options)
+    return task, task.verbs[verb], Run([verb, name], settings, as_sources(files))
+
+
+def as_sources(files: Any) -> list[Source]:
+    """Return one source, several or None as a list. An empty list is refused: it is usually a failed glob."""
+    if files is None:
+        return []
+    sources = list(files) if isinstance(files, list | tuple | Iterator) else [files]
+    if not sources:
+        raise InputError("The list of files is empty. Give at least one, or None for the built-in scenario.")
+    return sources

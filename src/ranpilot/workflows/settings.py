@@ -1,0 +1,12 @@
+"""Settings of the verbs that belong to no task."""
+
+from dataclasses import dataclass
+
+from ranpilot.core.settings import Settings, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(Settings):
+    """What `predict` takes."""
+
+    column: dict[str, str] = option({}, "Read your column under our name; repeatable.", metavar="OURS=THEIRS")
