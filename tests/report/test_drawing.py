@@ -100,3 +100,11 @@ def test_an_axis_holds_its_values_and_its_labels_are_its_ticks(values, n_ticks):
 @given(st.text(max_size=300), st.floats(60, 400))
 def test_a_shortened_label_fits(text, width):
     assert text_width(shorten(text, width)) <= width
+
+
+def test_a_clear_pixel_outdoors_stays_clear_and_one_under_a_wall_does_not():
+    values = np.array([[1, NAN, 2, NAN, 3]])
+    raster = Raster(values=values, bounds=(0, 0, 100, 12), label="")
+    picture = svg(Map(title="", raster=raster, buildings=[SQUARE + np.array([22, 0])]), {}, NARROW)
+    image = imread(io.BytesIO(base64.b64decode(re.findall(r'base64,([^"]*)"', picture)[0])))
+    assert image[0, :, 3].tolist() == [1, 1, 1, 0, 1]

@@ -97,7 +97,7 @@ def _draw_curve(axes: Axes, curve: Floats, style: str, look: Look) -> dict[str, 
     dashes = {"marked": (), "dashed": (2.5, 2.0)}.get(style, look.dashes)
     key["linestyle"] = "none" if style == "points" else (0, dashes) if dashes else "solid"
 
-    drawn = key | {"rasterized": heavy, "zorder": 3}
+    drawn: dict[str, Any] = key | {"rasterized": heavy, "zorder": 3}
     if style != "points":
         drawn |= {"markevery": 1 if len(x) <= 24 else len(x) // 12, "linewidth": 1.6 if len(x) < 300 else 1.1}
     elif len(x) > 60:
@@ -158,11 +158,16 @@ def draw_bars(sheet: Sheet, figure: Bars, policies: Looks) -> None:
         colours = [named.get(name, look).colour for name in figure.categories]
         _draw_bar_set(axes, places, bars[index], thickness, colours, upright=upright, write=write)
         if n_series > 1:
-            key = {"color": look.colour, "marker": look.marker, "linestyle": "none", "markersize": 8}
+            key: dict[str, Any] = {
+                "color": look.colour,
+                "marker": look.marker,
+                "linestyle": "none",
+                "markersize": 8,
+            }
             keys.append((series.name, key))
             tips = (places, bars[index, 0]) if upright else (bars[index, 0], places)
             size = min(0.62 * thickness * slot, 5.5)
-            axes.plot(*tips, **key | {"markersize": size, "markerfacecolor": "white", "clip_on": False})
+            axes.plot(*tips, look.marker, color=look.colour, markersize=size, markerfacecolor="white")
     sheet.legend(keys)
 
 

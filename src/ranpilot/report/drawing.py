@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 
@@ -39,7 +40,7 @@ def save_png(figure: Figure, path: str | os.PathLike[str], policies: Looks | Non
         sheet.paragraph(figure.title, size=14)
         sheet.bottom += 8
         _draw(sheet, figure, policies or {})
-        sheet.finish().savefig(path, format="png", dpi=144, metadata={"Software": None})
+        sheet.finish(margin=12).savefig(path, format="png", dpi=144, metadata={"Software": None})
 
 
 def _draw(sheet: Sheet, figure: Figure, policies: Looks) -> None:
@@ -59,8 +60,10 @@ def _draw(sheet: Sheet, figure: Figure, policies: Looks) -> None:
 @contextmanager
 def _own_settings(salt: str = "") -> Iterator[None]:
     """Keep the user's Matplotlib settings out of our figures, and ours out of theirs."""
-    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
-    ours = {
+    defaults: dict[Any, Any] = {
+        key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"
+    }
+    ours: dict[Any, Any] = {
         "font.family": FONT,
         "text.parse_math": False,
         "svg.fonttype": "none",

@@ -63,7 +63,7 @@ def columns(table: Table) -> list[Column]:
     """Return a table's columns; numbers of like size share their decimals, so that they line up."""
     found = []
     for index, header in enumerate(table.header):
-        cells = [row[index] if index < len(row) else None for row in table.rows]
+        cells: list[Any] = [row[index] if index < len(row) else None for row in table.rows]
         sizes = np.abs([float(cell) for cell in cells if isinstance(cell, Real)])
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         decimals = None

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
+from matplotlib.transforms import Bbox, BboxTransform
 
 from ranpilot.core.arrays import Array
 from ranpilot.core.figures import Bounds, Map, Points, Raster
@@ -18,7 +20,8 @@ from ranpilot.report.sheet import MOST_KEYS, Box, Scale, Sheet
 from ranpilot.report.style import COLOURS, INK, MARKERS
 from ranpilot.report.text import number
 
-MOST_HEIGHT = 600
+MOST_HEIGHT = 660
+MOST_VECTOR_CORNERS = 15_000
 MOST_LABELS = 60
 _PLAIN_MARKERS: dict[str, dict[str, Any]] = {
     "dot": {"marker": "o", "markersize": 4, "markeredgewidth": 0, "color": COLOURS[0]},
@@ -72,12 +75,16 @@ def draw_map(sheet: Sheet, figure: Map) -> None:
     axes.fill([west, east, east, west], [south, south, north, north], color="#f6f7f8", zorder=-1)
 
     keys = _Keys()
+    buildings, streets = _one_path(figure.buildings), _one_path(figure.streets)
     if figure.raster:
-        _draw_raster(axes, figure.raster, points_per_m, keys)
+        shades = _raster_shades(figure.raster, points_per_m, keys)
+        shades = _reach_walls(shades, buildings, figure.raster.bounds)
+        edges = (*figure.raster.bounds[::2], *figure.raster.bounds[1::2])
+        axes.imshow(shades, extent=edges, origin="lower", aspect="auto", interpolation="none")
     street = {"edgecolor": "white", "alpha": 0.35} if figure.raster else {"edgecolor": "#b9c0c9"}
-    _draw_paths(axes, figure.streets, fill=False, linewidth=0.7, **street)
+    _draw_path(axes, streets, fill=False, linewidth=0.7, **street)
     outline = 0.3 if len(figure.buildings) < 3000 else 0
-    _draw_paths(axes, figure.buildings, facecolor="#d9dde2", edgecolor="#9aa3ae", linewidth=outline)
+    _draw_path(axes, buildings, facecolor="#d9dde2", edgecolor="#9aa3ae", linewidth=outline)
     for points in figure.points:
         _draw_points(axes, points, keys)
 
@@ -108,8 +115,9 @@ def _extent(figure: Map) -> Bounds:
     return west, south, east, north
 
 
-def _draw_raster(axes: Axes, raster: Raster, points_per_m: float, keys: _Keys) -> None:
-    west, south, east, north = raster.bounds
+def _raster_shades(raster: Raster, points_per_m: float, keys: _Keys) -> Array:
+    """Return RGBA bytes, with no more pixels than a screen can show."""
+    west, _, east, _ = raster.bounds
     n_rows, n_columns = raster.values.shape
     kept = min(1.5 * (east - west) * points_per_m / n_columns, 1.0)
     rows, columns = (_evenly(count, math.ceil(count * kept)) for count in (n_rows, n_columns))
@@ -128,34 +136,52 @@ def _draw_raster(axes: Axes, raster: Raster, points_per_m: float, keys: _Keys) -
             keys.entries.append(
                 (f"{raster.label}: {len(colours):,} in all; colours repeat", patch | {"marker": ""})
             )
-    else:
-        shades = keys.shade(values, "viridis", raster.label, raster.limits)
-    axes.imshow(
-        shades, extent=(west, east, south, north), origin="lower", aspect="auto", interpolation="none"
-    )
+        return shades
+    return keys.shade(values, "viridis", raster.label, raster.limits)
 
 
 def _evenly(count: int, kept: int) -> Array:
     return ((np.arange(kept) + 0.5) * count / kept).astype(int)
 
 
-def _draw_paths(axes: Axes, lines: Sequence[Array], **style: Any) -> None:
-    """Draw many lines or rings as one path, which is far quicker than a patch for each."""
-    lines = [line for line in lines if len(line)]
-    if not lines:
-        return
-    vertices = np.concatenate(lines)
+def _reach_walls(shades: Array, buildings: Path, bounds: Bounds) -> Array:
+    """Give each clear pixel under a building a neighbour's colour, so that walls are not ragged."""
+    n_rows, n_columns = shades.shape[:2]
+    canvas = RendererAgg(n_columns, n_rows, 72)
+    pen = canvas.new_gc()
+    pen.set_linewidth(0)
+    pen.set_snap(False)
+    canvas.draw_path(pen, buildings, BboxTransform(Bbox.from_extents(*bounds), canvas.bbox), (0, 0, 0, 1))
+    indoors = np.asarray(canvas.buffer_rgba())[::-1, :, 3] > 0
+    padded = np.pad(shades, ((1, 1), (1, 1), (0, 0)))
+    for row, column in ((0, 1), (2, 1), (1, 0), (1, 2), (0, 0), (0, 2), (2, 0), (2, 2)):
+        clear = indoors & (shades[..., 3] == 0)
+        shades[clear] = padded[row : row + n_rows, column : column + n_columns][clear]
+    return shades
+
+
+def _one_path(lines: Sequence[Array]) -> Path:
+    """Join lines or rings, as one path is drawn far more quickly than a patch for each."""
+    vertices = np.concatenate([np.empty((0, 2)), *lines])
+    starts = np.cumsum([0, *map(len, lines)])
     codes = np.full(len(vertices), Path.LINETO)
-    codes[np.cumsum([0, *map(len, lines[:-1])])] = Path.MOVETO
-    heavy = len(vertices) > 2 * MOST_VECTOR_POINTS
-    axes.add_artist(PathPatch(Path(vertices, codes), rasterized=heavy, snap=False, **style))
+    codes[starts[starts < len(vertices)]] = Path.MOVETO
+    return Path(vertices, codes)
+
+
+def _draw_path(axes: Axes, path: Path, **style: Any) -> None:
+    if len(path):
+        axes.add_artist(PathPatch(path, rasterized=len(path) > MOST_VECTOR_CORNERS, snap=False, **style))
 
 
 def _draw_points(axes: Axes, points: Points, keys: _Keys) -> None:
     xy_m = np.reshape(points.xy_m, (-1, 2))
-    key = _PLAIN_MARKERS[points.marker] | {"linestyle": "none"}
+    key: dict[str, Any] = _PLAIN_MARKERS[points.marker] | {"linestyle": "none"}
     shrink = 1.0 if len(xy_m) <= (5000 if points.marker == "dot" else 30) else 0.6
-    drawn = {"markersize": key["markersize"] * shrink, "rasterized": len(xy_m) > MOST_VECTOR_POINTS}
+    drawn: dict[str, Any] = {
+        "markersize": key["markersize"] * shrink,
+        "rasterized": len(xy_m) > MOST_VECTOR_POINTS,
+    }
     drawn["zorder"] = 3 if points.marker == "dot" else 4
     key["markersize"] = max(key["markersize"], 7)
     if points.values is None:
@@ -167,7 +193,7 @@ def _draw_points(axes: Axes, points: Points, keys: _Keys) -> None:
         names, index = np.unique(points.values, return_inverse=True)
         n_looks = min(len(names), len(COLOURS) * len(MARKERS))
         for look in range(n_looks):
-            own = key | {"color": COLOURS[look % len(COLOURS)]}
+            own: dict[str, Any] = key | {"color": COLOURS[look % len(COLOURS)]}
             if points.marker != "site":
                 own["marker"] = MARKERS[look % len(MARKERS)]
             axes.plot(*xy_m[index % n_looks == look].T, **own | drawn)
@@ -177,7 +203,9 @@ def _draw_points(axes: Axes, points: Points, keys: _Keys) -> None:
     else:
         shades = keys.shade(np.asarray(points.values, dtype=float), "cividis", points.name)
         size = drawn.pop("markersize") ** 2
-        axes.scatter(*xy_m.T, s=size, c=shades / 255, marker=key["marker"], linewidths=0, **drawn)
+        axes.scatter(
+            xy_m[:, 0], xy_m[:, 1], s=size, c=shades / 255, marker=key["marker"], linewidths=0, **drawn
+        )
 
 
 def _draw_scale_bar(sheet: Sheet, box: Box, points_per_m: float) -> Box:
@@ -186,7 +214,7 @@ def _draw_scale_bar(sheet: Sheet, box: Box, points_per_m: float) -> Box:
     power = 10.0 ** math.floor(math.log10(most_m))
     length_m = max(step * power for step in (1, 2, 5) if step * power <= most_m)
     left, right, y = box.left + 14, box.left + 14 + length_m * points_per_m, box.bottom - 13
-    plate = {"color": "white", "alpha": 0.88, "linewidth": 26, "solid_capstyle": "butt"}
+    plate = {"color": "white", "linewidth": 26, "solid_capstyle": "butt"}
     sheet.line([left - 7, right + 7], [y - 7] * 2, **plate)
     sheet.line([left, left, right, right], [y - 4, y, y, y - 4], color=INK, linewidth=1.1)
     label = f"{length_m / 1000:g} km" if length_m >= 1000 else f"{length_m:g} m"

@@ -157,25 +157,26 @@ class Sheet:
         self._points = self._to_inches + self.figure.dpi_scale_trans
         self._panels: list[tuple[Axes, Box]] = []
 
-    def text(self, x: float, y: float, text: str, *, ha: str = "left", **style: Any) -> None:
+    def text(
+        self, x: float, y: float, text: str, *, ha: str = "left", size: float = SIZE, **style: Any
+    ) -> None:
         """Write text whose lines are centred on the height `y`."""
-        style = {"color": MUTED, "size": SIZE, "zorder": 3} | style
+        style = {"color": MUTED, "zorder": 3, **style, "size": size, "ha": ha, "rotation_mode": "anchor"}
         lines = text.split("\n")
         for index, line in enumerate(lines):
-            drop = 0.35 * style["size"] + (index - (len(lines) - 1) / 2) * (LINE - 2)
+            drop = 0.35 * size + (index - (len(lines) - 1) / 2) * (LINE - 2)
             at = (x + drop, y) if style.get("rotation") else (x, y + drop)
-            label = Text(*at, line, ha=ha, rotation_mode="anchor", transform=self._points, **style)  # type: ignore[arg-type]
-            self.figure.add_artist(label)
+            self.figure.add_artist(Text(*at, line, transform=self._points, **style))
 
     def line(self, x: Sequence[float], y: Sequence[float], **style: Any) -> None:
         """Draw a line or markers on the sheet itself."""
         self.figure.add_artist(Line2D(x, y, transform=self._points, **style))
 
-    def paragraph(self, text: str, left: float = 1, *, centred: bool = False, **style: Any) -> None:
+    def paragraph(self, text: str, left: float = 1, *, centred: bool = False, size: float = SIZE) -> None:
         """Add a label of up to two lines below what is there."""
         x, ha = ((left + self.width) / 2, "center") if centred else (left, "left")
-        for line in wrap(text, (self.width - left - 2) * SIZE / style.get("size", SIZE)):
-            self.text(x, self.bottom + LINE / 2 + 1, line, ha=ha, color=INK, **style)
+        for line in wrap(text, (self.width - left - 2) * SIZE / size):
+            self.text(x, self.bottom + LINE / 2 + 1, line, ha=ha, color=INK, size=size)
             self.bottom += LINE
 
     def say_empty(self) -> None:
@@ -277,14 +278,14 @@ class Sheet:
         self.label_below(box, scale)
         self.paragraph(label, centred=True)
 
-    def finish(self) -> Figure:
+    def finish(self, margin: float = 0) -> Figure:
         """Fix the height and return the figure."""
-        height = self.bottom + 4
-        self.figure.set_size_inches(self.width / 72, height / 72)
-        self._to_inches.translate(0, -height).scale(1 / 72, -1 / 72)
+        width, height = self.width + 2 * margin, self.bottom + 4 + 2 * margin
+        self.figure.set_size_inches(width / 72, height / 72)
+        self._to_inches.translate(margin, margin - height).scale(1 / 72, -1 / 72)
         for axes, (left, top, right, bottom) in self._panels:
-            corner = (left / self.width, 1 - bottom / height)
-            axes.set_position((*corner, (right - left) / self.width, (bottom - top) / height))
+            corner = ((left + margin) / width, 1 - (bottom + margin) / height)
+            axes.set_position((*corner, (right - left) / width, (bottom - top) / height))
         return self.figure
 
 

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from numbers import Integral, Real
 from typing import Any
 
 from ranpilot.core.findings import json_data
@@ -43,6 +42,6 @@ def plain(value: Any) -> str:
     value = json_data(value)
     if isinstance(value, str):
         return value
-    if isinstance(value, Real) and not isinstance(value, Integral):
+    if isinstance(value, float):
         return f"{value:.10g}" if abs(value) >= 1000 else f"{value:.5g}"
     return json.dumps(value, ensure_ascii=False, default=str)

@@ -34,8 +34,9 @@ def demo(**options: Any) -> Result:
 
     outcomes = {name: _outcome(result.findings) for name, result in tasks.items()}
     n_won = sum(result.recommended != result.findings.rival for result in tasks.values())
+    summary = f"A learned policy beats the best rule in {n_won} of {len(tasks)} decisions."
     findings = Findings(
-        verdict=f"A learned policy beats the best rule in {n_won} of {len(tasks)} decisions.",
+        verdict="\n".join([summary, *(f"{name}: {result.verdict}" for name, result in tasks.items())]),
         caveats=["All of the data is simulated. Run ranpilot compare on your own city or logs."],
         data=DataNotes(simulated=True),
         details={"tasks": outcomes},
@@ -44,7 +45,7 @@ def demo(**options: Any) -> Result:
     files = {name: result.write for name, result in parts.items()}
     return Result(
         run.sign(findings, title="Demo"),
-        {**files, PAGE: partial(_write_index, findings.verdict, tasks, city)},
+        {**files, PAGE: partial(_write_index, summary, tasks, city)},
         frame=pd.DataFrame.from_dict(outcomes, orient="index").rename_axis("task"),
         page=PAGE,
     )
