@@ -108,3 +108,22 @@ def test_a_clear_pixel_outdoors_stays_clear_and_one_under_a_wall_does_not():
     picture = svg(Map(title="", raster=raster, buildings=[SQUARE + np.array([22, 0])]), {}, NARROW)
     image = imread(io.BytesIO(base64.b64decode(re.findall(r'base64,([^"]*)"', picture)[0])))
     assert image[0, :, 3].tolist() == [1, 1, 1, 0, 1]
+
+
+@pytest.mark.filterwarnings("error")
+@given(
+    rows=st.lists(st.tuples(st.text(max_size=40), *[st.floats(width=32)] * 3), min_size=1, max_size=12),
+    style=st.sampled_from(["line", "marked", "dashed", "points", "steps"]),
+    log=st.booleans(),
+)
+def test_any_numbers_and_names_give_well_formed_pictures(rows, style, log):
+    names, x, y, low = zip(*rows, strict=True)
+    series = [Series(name=name, x=x, y=y, low=low, high=y, style=style) for name in names[:2]]
+    marks = [(x[0], names[0])]
+    figures = [
+        Lines(series=series, log_x=log, log_y=log, x_marks=marks, y_marks=marks, **AXES),
+        Bars(title="", categories=names, value_label=names[0], series=series),
+        Matrix(title="", values=[x, y], rows="ab", columns=names, diverging=log),
+    ]
+    for figure in figures:
+        assert labels(figure)

@@ -142,8 +142,8 @@ def _log_ticks(low: float, high: float, n_ticks: int) -> list[float]:
 def _short(value: float) -> str:
     for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if size <= abs(value) < 1000 * size:
-            return minus(f"{value / size:.6g}{letter}")
-    return minus(f"{value:z.6g}")
+            return minus(f"{value / size:.10g}{letter}")
+    return minus(f"{value:z.10g}")
 
 
 class Sheet:
