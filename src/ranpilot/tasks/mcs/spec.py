@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from ranpilot.core.settings import CompareSettings
 from ranpilot.core.task import Task, Verb
+from ranpilot.tasks.mcs.logs.settings import LogSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class McsSettings(CompareSettings):
+class McsSettings(LogSettings):
     """`compare mcs` imitates a log when it is given one, and runs the closed loop otherwise."""
 
 
@@ -22,5 +22,11 @@ TASK = Task(
             entry="study:build_study",
         ),
     },
-    steps={},
+    steps={
+        "lookup": "logs.policies:Lookup",
+        "last-value": "logs.policies:LastValue",
+        "table-classifier": "logs.policies:Classifier",
+        "lookup-correction": "logs.policies:Correction",
+        "log-forecast": "logs.history:Forecast",
+    },
 )

@@ -1,0 +1,114 @@
+"""Reads an MCS log or a radio map, and settles what is predicted from what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranpilot.core.arrays import Floats, Ints
+from ranpilot.core.errors import InputError
+from ranpilot.core.policy import Input
+from ranpilot.evaluate.rows import Rows
+from ranpilot.tasks.mcs.logs.policies import N_INDICES, as_index
+
+TARGETS = ("mcs", "cqi")
+RISING = ("sinr_db", "cqi", "rsrp_dbm", "rsrq_db", "rssi_dbm")
+"""Measurements with which the MCS rises, the most telling first. The lookup reads the first that exists."""
+MEASUREMENTS = (*RISING, "path_loss_db", "distance_m", "site_height_m", "los", "carrier_hz", "speed_mps")
+FEWEST_ROWS = 20
+_OPTIONAL_SHARE = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class Log:
+    """The labelled rows of a table. A unit is a position in `scored`.
+
+    Attributes
+    ----------
+    scored
+        The rows that hold a target.
+    labels, features
+        Each unit's index, and its values of the columns `names`.
+    history
+        Whether policies may read earlier rows.
+    """
+
+    rows: Rows
+    target: str
+    names: Sequence[str]
+    scored: Ints
+    labels: Ints
+    features: Floats
+    history: bool
+
+    def inputs(self, units: Ints) -> tuple[Input, ...]:
+        """Describe the features. One that training often lacked may be missing later too."""
+        index = self.scored[units]
+        often_missing = np.isnan(self.features[units]).mean(axis=0) > _OPTIONAL_SHARE
+        return tuple(
+            self.rows.inputs([name], index, optional=bool(optional))[0]
+            for name, optional in zip(self.names, often_missing, strict=True)
+        )
+
+
+def labelled(rows: Rows, *, extra: Sequence[str] = (), history: bool = False) -> Log:
+    """Check the target, count the rows without one as dropped, and choose the features."""
+    table, target = rows.table, str(rows.roles.target)
+    values = rows.column(target)
+    scored = np.flatnonzero(~np.isnan(values))
+    table.notes.drop(f"no {target}", len(values) - len(scored))
+    _check_target(rows, target, values, scored)
+    if (values[scored] % 1 > 0).any():
+        table.notes.remarks.append(f"Fractional values of {target} are rounded to the nearest index.")
+    is_map = rows.has("x_m") and not rows.has("time")
+    if is_map:
+        table.notes.remarks.append("These rows are places without a time, so no policy reads earlier rows.")
+    names = _feature_names(rows, scored, extra, barred={"cqi"} if is_map else set())
+    table.notes.remarks.append(f"The target is {target}. The features are {', '.join(names)}.")
+    return Log(
+        rows=rows,
+        target=target,
+        names=names,
+        scored=scored,
+        labels=as_index(values[scored]),
+        features=np.column_stack([rows.column(name)[scored] for name in names]),
+        history=history and not is_map,
+    )
+
+
+def _check_target(rows: Rows, target: str, values: Floats, scored: Ints) -> None:
+    outside = np.flatnonzero((values < 0) | (values > N_INDICES - 1))
+    if len(outside):
+        raise InputError(
+            f"{rows.table.place(rows.order[outside[0]])}: {target} is {values[outside[0]]:g}, which is no MCS "
+            f"or CQI index. Name a column of values from 0 to {N_INDICES - 1} with --target."
+        )
+    if len(scored) < FEWEST_ROWS:
+        raise InputError(
+            f"Only {len(scored)} rows hold a value of {target}. Give at least {FEWEST_ROWS} to learn from."
+        )
+    classes = np.unique(as_index(values[scored]))
+    if len(classes) < 2:
+        raise InputError(
+            f"{target} is {classes[0]} in every row, so there is nothing to learn. "
+            "Give a log in which it varies, or name another column with --target."
+        )
+
+
+def _feature_names(rows: Rows, scored: Ints, extra: Sequence[str], barred: set[str]) -> list[str]:
+    def varies(name: str) -> bool:
+        values = rows.column(name)[scored]
+        return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
+
+    asked = [rows.table.need(name, "--features") for name in extra]
+    for name in asked:
+        if name in rows.reserved or name == "time":
+            raise InputError(f"--features names {name}, which has another role here. Leave it out.")
+    known = [name for name in MEASUREMENTS if rows.has(name) and name not in rows.reserved | barred]
+    names = [name for name in dict.fromkeys([*known, *asked]) if varies(name)]
+    if not names:
+        raise InputError(
+            f"{rows.table.notes.sources[0]} has no radio measurement that varies, such as sinr_db or rsrp_dbm. "
+            "Name one with --column sinr_db=THEIRS, or add other numeric columns with --features."
+        )
+    return names

@@ -1,0 +1,99 @@
+"""`compare mcs` on logs and radio maps."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ranpilot.core.arrays import Columns, Ints
+from ranpilot.core.errors import InputError
+from ranpilot.core.figures import Section
+from ranpilot.core.findings import Score
+from ranpilot.core.settings import Effort, Source
+from ranpilot.core.study import Recipe, Totals, Trial
+from ranpilot.evaluate.metrics import class_details, confusion
+from ranpilot.evaluate.rows import read_rows
+from ranpilot.evaluate.tables import TableStudy
+from ranpilot.tasks.mcs.logs import figures, paper, train
+from ranpilot.tasks.mcs.logs.data import TARGETS, Log, labelled
+from ranpilot.tasks.mcs.logs.metrics import MAE, METRICS, scores_of
+from ranpilot.tasks.mcs.logs.policies import N_INDICES, as_index
+from ranpilot.tasks.mcs.logs.settings import LogSettings
+
+
+def build_study(files: Sequence[Source], settings: LogSettings) -> "LogStudy":
+    """Read the files, and return the comparison on their labelled rows."""
+    rows = read_rows(files, settings, targets=TARGETS, history=settings.history, features=settings.features)
+    log = labelled(rows, extra=settings.features, history=settings.history)
+    return LogStudy(log, effort=settings.effort, seed=settings.seed)
+
+
+class LogStudy(TableStudy):
+    """Every policy decides for the same rows: all that hold a target."""
+
+    metrics = METRICS
+    headline = MAE.key
+
+    def __init__(self, log: Log, *, effort: Effort, seed: int) -> None:
+        super().__init__(
+            log.rows,
+            scored=log.scored,
+            labels=log.labels,
+            classes=np.arange(N_INDICES),
+            features=log.features,
+            split=log.rows.split(log.scored, seed=seed),
+            seed=seed,
+        )
+        self.log, self.effort = log, effort
+        self.caveats = [
+            f"These policies imitate the {log.target} in the table: the logged scheduler or device, or the "
+            "simulator's rule. A smaller error means a closer copy, not more throughput. Without a file, "
+            "ranpilot compare mcs measures goodput in a closed loop."
+        ]
+
+    def recipes(self) -> Sequence[Recipe]:
+        """Return the rules, the paper's seven models and ours."""
+        log, common = self.log, {"effort": self.effort, "seed": self.seed}
+        table = f"A rising table from {log.names[0]} to {log.target}, fitted for the least error."
+        recipes = [Recipe(name="lookup", kind="rule", summary=table, fit=partial(train.fit_lookup, log))]
+        if log.history:
+            repeat = f"Repeats the previous {log.target} of the recording."
+            fit = partial(train.fit_last_value, log)
+            recipes.append(Recipe(name="last-value", kind="rule", summary=repeat, fit=fit))
+        for name, summary in paper.SUMMARIES.items():
+            most = paper.budget(name, self.effort).rows
+            cap = f" Fitted on at most {most:,} random rows." if len(log.labels) > most else ""
+            model = partial(paper.fit_paper, name, log, group=self.split.group, **common)
+            recipes.append(Recipe(name=name, kind="paper", summary=summary + cap, fit=model))
+        start = "the previous value, from the recent rows" if log.history else "the lookup, from one row"
+        ours = f"Small nets that predict the median number of steps away from {start}."
+        learned = partial(train.fit_learned, log, **common)
+        return [*recipes, Recipe(name="learned", kind="learned", summary=ours, fit=learned)]
+
+    def outcome(self, answer: Columns, units: Ints) -> Columns:
+        """Set each decision beside the truth."""
+        if answer["decision"].dtype.kind not in "iuf":
+            raise InputError(f"predict() must return {self.log.target} indices, which are numbers.")
+        return {"truth": self.labels[units], "decision": as_index(answer["decision"])}
+
+    def tally(self, outcome: Columns) -> Totals:
+        """Return the confusion matrix."""
+        return {"counts": confusion(outcome["truth"], outcome["decision"], N_INDICES)}
+
+    def measure(self, totals: Totals) -> Mapping[str, float]:
+        """Return the errors in steps and the class scores."""
+        return scores_of(totals["counts"])
+
+    def details(self, trial: Trial) -> Mapping[str, Any]:
+        """Return the scores of each class."""
+        return class_details(self.tally(trial.outcome)["counts"], [str(index) for index in self.classes])
+
+    def sections(
+        self, trials: Mapping[str, Trial], scores: Mapping[str, Score], rival: str
+    ) -> Sequence[Section]:
+        """Show where the best learner and the rival rule err."""
+        learners = [name for name in trials if scores[name].kind != "rule"]
+        learners.sort(key=lambda name: (name != "learned", scores[name].metrics[self.headline].value))
+        shown = {name: trials[name] for name in (rival, *learners[:1])}
+        return figures.sections(self.log, shown, trials["lookup"], self.split)

@@ -1,0 +1,135 @@
+"""Fits the rules and `learned` on the training units of a log."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ranpilot.core.arrays import Floats, Ints, number_by_appearance
+from ranpilot.core.policy import Input, Policy
+from ranpilot.core.random import seed_for
+from ranpilot.core.settings import Effort, by_effort
+from ranpilot.learn.caps import capped_rows
+from ranpilot.learn.export import to_onnx
+from ranpilot.learn.graph import Graph
+from ranpilot.learn.mlp import MlpClassifier, MlpRegressor
+from ranpilot.tasks.mcs.logs.data import Log
+from ranpilot.tasks.mcs.logs.history import Forecast
+from ranpilot.tasks.mcs.logs.policies import Correction, LastValue, Lookup
+
+NET_ROWS = 200_000
+_BATCH_ROWS = 128
+_PRIOR = 5.0  # the L2 penalty on the summed loss, so that it fades as rows are added
+_RARE_MOVES = 0.002
+
+
+def fit_thresholds(measured: Floats, position: Ints, n_classes: int) -> Floats:
+    """Return the thresholds of the rising table with the least absolute error.
+
+    That error is the sum, over each boundary between classes, of the rows on its wrong side. So each
+    threshold can be placed by itself, midway between two measured values.
+    """
+    values, place = np.unique(measured, return_inverse=True)
+    if not len(values):
+        return np.full(n_classes - 1, np.inf)
+    cuts = np.concatenate([[-np.inf], (values[1:] + values[:-1]) / 2, [np.inf]])
+    thresholds = []
+    for boundary in range(n_classes - 1):
+        errors = np.cumsum(np.bincount(place, np.where(position > boundary, 1, -1)))
+        thresholds.append(cuts[np.argmin(np.concatenate([[0], errors]))])
+    return np.array(thresholds)
+
+
+def fit_lookup(log: Log, units: Ints) -> Lookup:
+    """Fit the table on the log's first feature, which is the SINR if it has one."""
+    classes, position = np.unique(log.labels[units], return_inverse=True)
+    measured = log.features[units, 0]
+    known = ~np.isnan(measured)
+    return Lookup(
+        inputs=(replace(log.inputs(units)[0], optional=True),),
+        parameters={"measurement": log.names[0], "usual_position": int(np.median(position))},
+        arrays={
+            "classes": classes,
+            "thresholds": fit_thresholds(measured[known], position[known], len(classes)),
+        },
+    )
+
+
+def fit_last_value(log: Log, units: Ints) -> LastValue:
+    """Return the rule that repeats the target, with the lookup for a recording's first row."""
+    return LastValue(inputs=(Input(name=log.target, optional=True),), backup=fit_lookup(log, units))
+
+
+def fit_learned(log: Log, units: Ints, *, effort: Effort, seed: int) -> Policy:
+    """Learn how far the truth lies from the last value or, without history, from the lookup's answer."""
+    lookup = fit_lookup(log, units)
+    inputs, parameters = log.inputs(units), lookup.parameters | {"features": list(log.names)}
+    policy = Correction(inputs=inputs, parameters=parameters, arrays=lookup.arrays, backup=lookup)
+    if log.history:
+        last = fit_last_value(log, units)
+        policy = Forecast(
+            inputs=(*inputs, *last.inputs, Input(name="time", unit="s", optional=True)),
+            parameters=parameters | {"target": log.target},
+            arrays=lookup.arrays,
+            backup=last,
+        )
+    index = log.scored[units]
+    link = number_by_appearance(log.rows.link[index])
+    state = np.tile(policy.first_state(), (link[-1] + 1, 1))
+    features = policy.features(log.rows.columns(policy.inputs, index), link, state)
+    move = np.searchsorted(lookup.arrays["classes"], log.labels[units]) - features[:, 0]
+    usable = np.flatnonzero(~np.isnan(move))
+    if not len(usable):  # every recording has one row, so there is no history to learn from
+        return fit_learned(replace(log, history=False), units, effort=effort, seed=seed)
+    kept = usable[capped_rows(move[usable], NET_ROWS, seed)]
+    return replace(policy, onnx=_fit_moves(features[kept], move[kept], effort, seed))
+
+
+def _fit_moves(features: Floats, move: Floats, effort: Effort, seed: int) -> bytes:
+    """Return a graph from features to the median move and its chance.
+
+    Nets of two kinds estimate, for each k, the chance that the move exceeds k: directly, by least squares
+    (the ranked probability score), and through a softmax over moves. Their estimates are averaged.
+    """
+    reach = np.quantile(move, [_RARE_MOVES, 1 - _RARE_MOVES])
+    moves = np.arange(min(math.floor(reach[0]), -1), max(math.ceil(reach[1]), 1) + 1)
+    exactly = (move.clip(moves[0], moves[-1])[:, None] == moves).astype(np.float32)
+    exceeds = np.tri(len(moves), len(moves) - 1, -1, dtype=np.float32)
+    graph = Graph(features.shape[1])
+    X, x = _squeezed(graph, features)
+    n_epochs = math.ceil(by_effort(effort, 500, 1500, 4000) * _BATCH_ROWS / len(X))
+    settings = {
+        "learning_rate": 0.01,
+        "schedule": "cosine",
+        "batch_size": _BATCH_ROWS,
+        "alpha": _PRIOR * min(_BATCH_ROWS, len(X)) / len(X),
+        "max_epochs": min(max(n_epochs, by_effort(effort, 2, 6, 12)), 100),
+        "patience": 100,
+    }
+    estimates = []
+    for member in range(by_effort(effort, 1, 2, 5)):
+        common = settings | {"random_state": seed_for(seed, "learned", member)}
+        direct = MlpRegressor(hidden_layer_sizes=(48,), **common).fit(X, exactly @ exceeds)
+        softmax = MlpClassifier(hidden_layer_sizes=(48, 32), **common).fit(X, exactly)
+        estimates.append(graph.embed(to_onnx(direct, X), x))
+        estimates.append(graph.op("MatMul", graph.embed(to_onnx(softmax, X), x), exceeds))
+    return graph.finish(_median(graph, graph.mean(estimates), moves))
+
+
+def _squeezed(graph: Graph, features: Floats) -> tuple[Floats, str]:
+    """Standardise, tame outliers and set missing values to the mean: as an array, and in the graph."""
+    known = np.ma.masked_invalid(features.astype(np.float64))
+    mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(0)
+    scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-9)
+    x = graph.op("Asinh", graph.op("Mul", graph.op("Sub", graph.input, mean), scale))
+    values = np.nan_to_num(np.arcsinh((features - mean) * scale)).astype(np.float32)
+    return values, graph.op("Where", graph.op("IsNaN", x), 0.0, x)
+
+
+def _median(graph: Graph, exceeding: str, moves: Ints) -> str:
+    """Add the move at which the chance of exceeding falls to a half, beside that move's own chance."""
+    place = graph.op("ReduceSum", graph.cast(graph.op("Greater", exceeding, 0.5), np.int64), [1])
+    differences = np.eye(len(moves) - 1, len(moves), 1) - np.eye(len(moves) - 1, len(moves))
+    chances = graph.dense(exceeding, differences, moves == moves[0])
+    chance = graph.op("Clip", graph.op("GatherElements", chances, place, axis=1), 0.0, 1.0)
+    return graph.op("Concat", graph.op("Gather", moves.astype(np.float32), place), chance, axis=1)
