@@ -11,6 +11,7 @@ from ranpilot.core.figures import Bounds
 
 CLEARANCE_M = 0.4
 """Footprints grow by this much before they are joined, so slits twice as wide count as closed."""
+_POINTS_AT_ONCE = 200_000
 _SMALLEST_AREA_M2 = 1.0
 _STRAIGHT_WITHIN_M = 0.05
 
@@ -93,8 +94,10 @@ class Buildings:
         """Return the tallest building over each of n points of shape (n, 2), or -1 outdoors."""
         index = np.full(len(xy_m), -1)
         order = np.argsort(self.height_m, kind="stable")
-        building, point = shapely.STRtree(shapely.points(xy_m)).query(self.footprints[order], "intersects")
-        np.maximum.at(index, point, building)
+        for first in range(0, len(xy_m) if len(self) else 0, _POINTS_AT_ONCE):
+            points = shapely.STRtree(shapely.points(xy_m[first : first + _POINTS_AT_ONCE]))
+            building, point = points.query(self.footprints[order], "intersects")
+            np.maximum.at(index, first + point, building)
         return np.append(order, -1)[index]
 
     def roof_m(self, xy_m: Array) -> Array:

@@ -26,9 +26,16 @@ def parse_crs(name: str) -> CRS:
     return crs
 
 
+def fits_degrees(xy: Array) -> bool:
+    """Return whether coordinates of shape (n, 2) could be those of a city in degrees."""
+    low, high = np.fmin.reduce(xy), np.fmax.reduce(xy)
+    return bool(np.abs([low, high]).max() <= 180 and (high - low).max() < 5)
+
+
 def _transform(xy: Array, source: str, target: str) -> Array:
     transformer = Transformer.from_crs(parse_crs(source), parse_crs(target), always_xy=True)
-    return np.column_stack(transformer.transform(*np.asarray(xy, dtype=np.float64).T.tolist()))
+    x, y = np.asarray(xy, dtype=np.float64).T
+    return np.column_stack(transformer.transform(x, y))
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Frame:
     epsg: int | None = None
 
     @classmethod
-    def around(cls, xy: Array, crs: str = WGS84) -> "Frame":
+    def around(cls, xy: Array, crs: str = WGS84, *, source: str = "A file") -> "Frame":
         """Return the frame for points of shape (n, 2), easting or longitude first.
 
         Their own projection is kept if it is in metres and true to scale there; else their UTM zone is used.
@@ -52,7 +59,7 @@ class Frame:
         if not (abs(lat) <= 90 and abs(lon) <= 180):
             x, y = np.nanmedian(xy, axis=0)
             raise InputError(
-                f"The position {x:.6g}, {y:.6g} is not on the globe in {parse_crs(crs).name}. "
+                f"{source} lies round {x:.6g}, {y:.6g}, which is not on the globe in {parse_crs(crs).name}. "
                 "Check --crs, and that longitude and latitude are not swapped."
             )
         own = parse_crs(crs)
@@ -71,7 +78,7 @@ class Frame:
     def to_metres(self, xy: Array, crs: str = WGS84, *, source: str = "A file") -> Array:
         """Return points of shape (n, 2), easting or longitude first, in this frame."""
         if crs == self.crs:
-            return np.asarray(xy, dtype=np.float64)
+            return np.array(xy, dtype=np.float64)
         if LOCAL in (crs, self.crs):
             theirs, ours = (
                 ("local metres", self.crs) if crs == LOCAL else (parse_crs(crs).name, "local metres")

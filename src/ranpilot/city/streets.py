@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from ranpilot.core.arrays import Array
+from ranpilot.core.figures import Bounds
 
 _SAME_NODE_DECIMALS = 1
 
@@ -70,6 +71,17 @@ class Streets:
     def links(self) -> Array:
         """The pairs of neighbouring nodes, each once whatever its direction, of shape (n_links, 2)."""
         return np.unique(np.sort(self.edges, axis=1), axis=0)
+
+    @property
+    def total_m(self) -> float:
+        """The length of all streets, each counted once."""
+        return float(np.hypot(*np.diff(self.xy_m[self.links], axis=1)[:, 0].T).sum())
+
+    @property
+    def bounds(self) -> Bounds:
+        """The box around all nodes."""
+        (west, south), (east, north) = self.xy_m.min(axis=0), self.xy_m.max(axis=0)
+        return west, south, east, north
 
     @cached_property
     def is_junction(self) -> Array:

@@ -115,6 +115,7 @@ class CitySettings(Settings):
     """For runs that stand on a city."""
 
     buildings: Source = option(None, "Footprints: GeoJSON, OSM, GeoPackage or Shapefile.", metavar="FILE")
+    height_field: str | None = option(None, "The buildings' attribute that holds heights.", metavar="NAME")
     streets: Source = option(None, "Street lines, in the same formats.", metavar="FILE")
     sites: Source = option(None, "Base stations: a table or a point layer.", metavar="FILE")
     crs: str | None = option(

@@ -5,7 +5,6 @@ it is given only binary files that start with their format's signature, and OSM 
 from known elements. GeoJSON, whose `crs` member may be a link, never reaches it.
 """
 
-import gzip
 import json
 import warnings
 import zipfile
@@ -21,9 +20,10 @@ import shapely
 from shapely.errors import ShapelyError
 from shapely.geometry import shape
 
-from ranpilot.city.frame import LOCAL, WGS84, parse_crs
+from ranpilot.city.frame import LOCAL, WGS84, fits_degrees, parse_crs
 from ranpilot.core.arrays import Array
 from ranpilot.core.errors import InputError
+from ranpilot.io.limits import read_bytes
 
 Shape = Literal["polygon", "line", "point"]
 MOST_TEXT_BYTES = 250_000_000
@@ -57,8 +57,11 @@ class Layer:
         """Return the coordinate system: the file's own, else the one given, else degrees if they fit."""
         west, south, east, north = shapely.total_bounds(self.geometries)
         on_globe = max(abs(west), abs(east), abs(south), abs(north)) <= 180
-        in_degrees = on_globe and max(east - west, north - south) < 5
-        if self.named_crs and (on_globe or not parse_crs(self.named_crs).is_geographic):
+        in_degrees = fits_degrees(np.array([[west, south], [east, north]]))
+        # Writers stamp GeoJSON as degrees whatever it holds.
+        if self.named_crs and (
+            in_degrees or (on_globe and not given) or parse_crs(self.named_crs).is_projected
+        ):
             return self.named_crs
         is_one_spot = (west, south) == (east, north)
         if in_degrees and not (given == LOCAL and is_one_spot):
@@ -79,6 +82,13 @@ def suffix_of(path: Path) -> str:
 def is_osm(path: Path) -> bool:
     """Return whether a file is named as OpenStreetMap data, which holds both buildings and streets."""
     return suffix_of(path) in (".osm", ".xml", ".pbf")
+
+
+def holds_layer(path: Path) -> bool:
+    """Return whether a file is a map layer and not a table; a .json file may be either."""
+    if suffix_of(path) == ".json" and path.is_file():
+        return b'"geometry"' in read_bytes(path, path.name)
+    return suffix_of(path) in (*_TEXT_SUFFIXES, *_SIGNATURES, ".zip")
 
 
 def read_layer(path: Path, wanted: Shape) -> Layer:
@@ -115,8 +125,7 @@ def _check_size(name: str, size: int, most: int, unit: str = "bytes") -> None:
 
 
 def _text_bytes(path: Path) -> bytes:
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        content = file.read(MOST_TEXT_BYTES + 1)
+    content = read_bytes(path, path.name)
     _check_size(path.name, len(content), MOST_TEXT_BYTES)
     return content
 

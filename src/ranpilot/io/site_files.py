@@ -1,0 +1,137 @@
+"""Reads base stations from a table or a point layer."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from ranpilot.city.buildings import simple_parts
+from ranpilot.city.frame import Frame
+from ranpilot.city.sites import OPTIONAL_COLUMNS, Sites
+from ranpilot.core.arrays import Array, number_by_appearance
+from ranpilot.core.errors import InputError
+from ranpilot.core.figures import Bounds
+from ranpilot.core.notes import DataNotes
+from ranpilot.io.layers import holds_layer, read_layer
+from ranpilot.io.names import known_as
+from ranpilot.io.positions import POSITION_COLUMNS, read_positions
+from ranpilot.io.tables import Source, Table, read_table
+
+MOST_SITES = 100_000
+HIGHEST_ANTENNA_M = 1000.0
+_SAME_MAST_M = 1.0
+_NAME_COLUMNS = ("site", "cell", "name", "id", "objectid")
+_OPENCELLID_COLUMNS = ("radio", "mcc", "net", "cell")
+_CELLS_A_NODE = {"LTE": 256, "NR": 4096}
+
+
+def read_sites(
+    source: Source,
+    frame: Frame | None = None,
+    crs: str | None = None,
+    *,
+    near: Bounds | None = None,
+    column: Mapping[str, str] = {},
+    merge: bool = False,
+) -> tuple[Sites, Frame, DataNotes]:
+    """Return the sites of a file or data frame, their frame, and how they were read.
+
+    `frame`, `crs` and `near` are as in `read_positions`. With `merge`, cells within a metre of each other
+    become one isotropic site, and so do the sectors of one node in an OpenCelliD extract.
+    """
+    if isinstance(source, str | os.PathLike) and holds_layer(Path(source)):
+        table, crs = _point_table(Path(source), crs, column)
+    else:
+        table = read_table(source, column=column)
+    if len(table.frame) > MOST_SITES:
+        raise InputError(
+            f"{table.notes.sources[0]} has more than {MOST_SITES:,} sites, the limit. Keep one city."
+        )
+    xy_m, frame = read_positions(table, frame, crs, near=near)
+    placed = np.isfinite(xy_m).all(axis=1)
+    table = table.keep(placed, "no position")
+    columns = {name: table.numbers(name) for name in OPTIONAL_COLUMNS if table.find(name)}
+    _check_values(table, columns)
+    sites = Sites.at(xy_m[placed], _names(table), **columns)
+    sites = replace(sites, azimuth_deg=(sites.azimuth_deg + frame.true_north_deg(sites.xy_m)) % 360)
+    if merge:
+        sites = _merged(sites, _nodes(table))
+        table.notes.drop("merged with another cell of its site", len(table.frame) - len(sites))
+    return sites, frame, table.notes
+
+
+def _point_table(path: Path, crs: str | None, column: Mapping[str, str]) -> tuple[Table, str]:
+    """Return a layer's attributes as a table, with its points as x_m and y_m, and their system."""
+    layer = read_layer(path, "point")
+    if not len(layer.geometries):
+        raise InputError(f"{path.name} has no points. Sites are points, or rows of a table with a position.")
+    points, feature = simple_parts(layer.geometries, shapely.GeometryType.POINT)
+    attributes = pd.DataFrame([layer.attributes[index] for index in feature])
+    kept = [name for name in attributes if (known_as(str(name)) or ("",))[0] not in POSITION_COLUMNS]
+    table = read_table(
+        attributes[kept].assign(x_m=shapely.get_x(points), y_m=shapely.get_y(points)), column=column
+    )
+    table.notes.sources = [path.name]
+    return table, layer.crs(crs)
+
+
+def _check_values(table: Table, columns: Mapping[str, Array]) -> None:
+    """Refuse what the table reader would treat as missing: a default in its place would be a wrong map."""
+    for name, values in columns.items():
+        header = table.notes.matches.get(name, name)
+        for problem in (f"impossible {header}", f"{header} is not a number"):
+            if problem in table.notes.blanked:
+                raise InputError(
+                    f"{table.place(int(np.isnan(values).argmax()))} or a later row: {problem}. Give {name} in "
+                    "the unit that its name ends in, or leave the cell empty."
+                )
+    heights_m = columns.get("height_m", np.empty(0))
+    for row in np.flatnonzero((heights_m == 0) | (heights_m > HIGHEST_ANTENNA_M))[:1]:
+        raise InputError(
+            f"{table.place(row)}: height_m is {heights_m[row]:g}. Give the antenna's height above the ground, "
+            f"up to {HIGHEST_ANTENNA_M:,.0f} m, or leave the cell empty."
+        )
+
+
+def _names(table: Table) -> list[str]:
+    """Return the labels of the first column that tells all rows apart; failing that, number the repeats."""
+    columns = [table.text(name) for name in _NAME_COLUMNS if table.find(name)] or [[""] * len(table.frame)]
+    labels = next((labels for labels in columns if len(set(labels)) == len(labels)), columns[0])
+    names = pd.Series([label or f"S{row + 1}" for row, label in enumerate(labels)])
+    while (repeated := names.duplicated(keep=False)).any():
+        names = names.mask(repeated, names + "-" + (names.groupby(names).cumcount() + 1).astype(str))
+    return names.tolist()
+
+
+def _nodes(table: Table) -> Array:
+    """Number the base stations of an OpenCelliD extract; each row of another table is its own."""
+    if not all(table.find(name) for name in _OPENCELLID_COLUMNS):
+        return np.arange(len(table.frame))
+    table.notes.remarks.append(
+        "Recognised an OpenCelliD extract: each node stands at the median of its cells."
+    )
+    radio = table.text("radio")
+    node = table.numbers("cell") // [_CELLS_A_NODE.get(name.upper(), 1) for name in radio]
+    return number_by_appearance(
+        radio + "/" + table.text("mcc") + "/" + table.text("net") + "/" + node.astype(str)
+    )
+
+
+def _merged(sites: Sites, node: Array) -> Sites:
+    xy_m = pd.DataFrame(sites.xy_m).groupby(node).transform("median").to_numpy()
+    spots_m, spot = np.unique(xy_m, axis=0, return_inverse=True)
+    pairs = KDTree(spots_m).query_pairs(_SAME_MAST_M, output_type="ndarray")
+    neighbours = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(spots_m),) * 2)
+    _, first, counts = np.unique(
+        connected_components(neighbours)[1][spot], return_index=True, return_counts=True
+    )
+    azimuth_deg = sites.azimuth_deg.copy()
+    azimuth_deg[first[counts > 1]] = np.nan
+    return replace(sites, xy_m=xy_m, azimuth_deg=azimuth_deg).take(np.sort(first))

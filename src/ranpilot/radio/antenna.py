@@ -1,0 +1,25 @@
+"""The gain of a sector antenna, by the pattern of TR 38.901 table 7.3-1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranpilot.core.arrays import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sector:
+    """A main lobe that is parabolic in dB, with half-power widths; `floor_db` is the deepest attenuation."""
+
+    gain_dbi: float = 14.0
+    width_deg: float = 65.0
+    vertical_width_deg: float = 20.0
+    floor_db: float = 25.0
+
+    def gain_db(self, azimuth_deg: Array, elevation_deg: Array, facing_deg: float, tilt_deg: float) -> Array:
+        """Return the gain in some directions, for an antenna with an electrical down-tilt."""
+        aside_deg = (azimuth_deg - facing_deg + 180) % 360 - 180
+        off_axis = (aside_deg / self.width_deg) ** 2 + (
+            (elevation_deg + tilt_deg) / self.vertical_width_deg
+        ) ** 2
+        return self.gain_dbi - np.minimum(12 * off_axis, self.floor_db)

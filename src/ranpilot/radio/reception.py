@@ -1,0 +1,150 @@
+"""What arrives from each cell of a city at a set of points: the link budget on top of a propagation model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from ranpilot.city.buildings import Buildings
+from ranpilot.city.model import City
+from ranpilot.city.sites import Sites
+from ranpilot.core.arrays import Array
+from ranpilot.core.errors import InputError
+from ranpilot.core.parallel import run_all
+from ranpilot.radio import nr, tr38901
+from ranpilot.radio.antenna import Sector
+from ranpilot.radio.dpm import PRESETS, PathFinder, PathModel, Paths
+from ranpilot.radio.units import free_space_loss_db, to_db
+
+MOST_LINKS = 1_000_000_000
+_LINKS_AT_ONCE = 3_000_000
+_MOST_MASTS_AT_ONCE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkBudget:
+    """A downlink's assumptions. `power_dbm`, `carrier_hz` and `tilt_deg` serve sites that state none.
+
+    Attributes
+    ----------
+    own_carriers
+        Whether such sites each get a carrier of their own, side by side from `carrier_hz` up.
+    load
+        The share of resources on which other cells transmit.
+    receiver_loss_db
+        How much more SINR a real receiver needs than the block-error model's ideal one.
+    channel
+        The Dominant Path Model, with `path_model`, or TR 38.901. Without buildings, "dpm" gives way to "uma".
+    """
+
+    carrier_hz: float = 2.1e9
+    bandwidth_hz: float = 20e6
+    power_dbm: float = 27.0
+    tilt_deg: float = 6.0
+    own_carriers: bool = False
+    sector: Sector = Sector()
+    ue_height_m: float = 1.5
+    noise_figure_db: float = 9.0
+    load: float = 1.0
+    mcs_table: int = 1
+    bler_target: float = 0.1
+    receiver_loss_db: float = 1.5
+    channel: Literal["dpm", "uma", "umi"] = "dpm"
+    path_model: PathModel = PRESETS["rooftop"]
+
+    @property
+    def spacing_hz(self) -> float:
+        """The subcarrier spacing."""
+        return nr.usual_spacing_hz(self.bandwidth_hz)
+
+    @property
+    def n_prb(self) -> int:
+        """The carrier's resource blocks."""
+        return nr.prb_count(self.bandwidth_hz, self.spacing_hz)
+
+    def equip(self, sites: Sites) -> Sites:
+        """Return the sites with this budget's values wherever they state none."""
+        carrier_hz = self.carrier_hz + self.own_carriers * self.bandwidth_hz * np.arange(len(sites))
+        return sites.filled(power_dbm=self.power_dbm, carrier_hz=carrier_hz, tilt_deg=self.tilt_deg)
+
+
+@dataclass(frozen=True, eq=False)
+class Reception:
+    """One cell as heard at every point. `path_loss_db` excludes antenna gain; `rsrp_dbm` includes it."""
+
+    site_index: int
+    paths: Paths
+    path_loss_db: Array
+    rsrp_dbm: Array
+
+
+def receptions(city: City, points_m: Array, budget: LinkBudget) -> Iterator[Reception]:
+    """Yield each cell's reception at points of shape (n, 2), tracing masts in parallel and each only once."""
+    sites = budget.equip(city.sites)
+    if budget.channel == "dpm" and not len(city.buildings):
+        budget = replace(budget, channel="uma")
+    if len(sites) * len(points_m) > MOST_LINKS:
+        raise InputError(
+            f"{len(sites):,} sites and {len(points_m):,} points make more than {MOST_LINKS:,} links, the limit. "
+            "Give a larger --pixel-m or smaller --bounds."
+        )
+    finder = PathFinder(_relevant(city, points_m), points_m, ue_height_m=budget.ue_height_m)
+    masts: dict[tuple[float, ...], list[int]] = {}
+    for index, mast in enumerate(zip(*sites.xy_m.T, sites.height_m, strict=True)):
+        masts.setdefault(mast, []).append(index)
+
+    def trace(cells: list[int]) -> list[Reception]:
+        paths = finder.paths(sites.xy_m[cells[0]], sites.height_m[cells[0]], budget.path_model)
+        return [_receive(sites, index, paths, finder, budget, bool(len(city.buildings))) for index in cells]
+
+    groups = list(masts.values())
+    at_once = int(
+        np.clip(_LINKS_AT_ONCE * len(groups) // (len(sites) * len(points_m)), 1, _MOST_MASTS_AT_ONCE)
+    )
+    for first in range(0, len(groups), at_once):
+        for cells in run_all(trace, groups[first : first + at_once], label="Tracing sites"):
+            yield from cells
+
+
+def _relevant(city: City, points_m: Array) -> Buildings:
+    """Return the buildings within 300 m of the box round the sites and points; no path strays further."""
+    ends_m = np.vstack([city.sites.xy_m, points_m])
+    (west, south), (east, north) = ends_m.min(axis=0) - 300, ends_m.max(axis=0) + 300
+    return city.buildings.within((west, south, east, north))
+
+
+def _receive(
+    sites: Sites, index: int, paths: Paths, finder: PathFinder, budget: LinkBudget, knows_los: bool
+) -> Reception:
+    carrier_hz = sites.carrier_hz[index]
+    if budget.channel != "dpm":
+        paths = _statistical(sites, index, finder, budget, paths.los if knows_los else None)
+    loss_db = paths.loss_db(carrier_hz)
+    rsrp_dbm = sites.power_dbm[index] - to_db(nr.SUBCARRIERS_PER_PRB * budget.n_prb) - loss_db
+    if not np.isnan(facing_deg := sites.azimuth_deg[index]):
+        rsrp_dbm += budget.sector.gain_db(
+            paths.azimuth_deg, paths.elevation_deg, facing_deg, sites.tilt_deg[index]
+        )
+    return Reception(index, paths, loss_db, rsrp_dbm)
+
+
+def _statistical(
+    sites: Sites, index: int, finder: PathFinder, budget: LinkBudget, los: Array | None
+) -> Paths:
+    """Return straight paths with TR 38.901's loss. Where line of sight is unknown, its mean is taken in dB."""
+    east_m, north_m = (finder.points_m - sites.xy_m[index]).T
+    ground_m, drop_m = np.hypot(east_m, north_m), sites.height_m[index] - budget.ue_height_m
+    scenario = tr38901.SCENARIOS[budget.channel]
+    link = (scenario, ground_m, sites.carrier_hz[index], sites.height_m[index], finder.ue_height_m)
+    chance = tr38901.los_probability(scenario, ground_m) if los is None else los.astype(np.float64)
+    loss_db = chance * tr38901.los_loss_db(*link) + (1 - chance) * tr38901.nlos_loss_db(*link)
+    return Paths(
+        excess_db=loss_db - free_space_loss_db(1.0, carrier_hz=sites.carrier_hz[index]),
+        length_m=np.maximum(np.hypot(ground_m, drop_m), 1.0),
+        interaction_db=np.zeros(len(ground_m)),
+        n_bends=np.zeros(len(ground_m), dtype=np.int64),
+        los=chance >= 0.5,
+        azimuth_deg=np.degrees(np.arctan2(east_m, north_m)) % 360,
+        elevation_deg=np.degrees(np.arctan2(-drop_m, ground_m)),
+    )
