@@ -100,7 +100,7 @@ def _draw_curve(axes: Axes, curve: Floats, style: str, look: Look) -> dict[str, 
     drawn: dict[str, Any] = key | {"rasterized": heavy, "zorder": 3}
     if style != "points":
         drawn |= {"markevery": 1 if len(x) <= 24 else len(x) // 12, "linewidth": 1.6 if len(x) < 300 else 1.1}
-    elif len(x) > 60:
+    elif len(x) > 200:
         drawn |= {"markersize": 2 if heavy else 3.5, "markeredgewidth": 0, "alpha": 0.6, "zorder": 2}
     axes.plot(x, y, drawstyle="steps-post" if style == "steps" else "default", **drawn)
 
@@ -223,7 +223,7 @@ def draw_matrix(sheet: Sheet, figure: Matrix) -> None:
     columns = [shorten(name, 120) for name in figure.columns]
     room = sheet.width - widest(rows) - 15
     cell_width = min(room / n_columns, max(64, 520 / max(n_rows, n_columns)), 640 / n_columns)
-    cell_height = min(max(cell_width, 13 if n_rows <= 40 else 0), 30, 900 / n_rows)
+    cell_height = min(max(cell_width, 0 if numbered(rows) else 13), 30, 900 / n_rows)
     left = widest(rows) + 9 + (room - cell_width * n_columns) / 2
     sheet.paragraph(
         figure.row_label, max(min(left - widest(rows) - 6, left - text_width(figure.row_label)), 1)

@@ -6,17 +6,17 @@ from itertools import cycle
 
 from ranpilot.core.findings import Findings
 
-INK, MUTED, GRID = "#1b2430", "#566170", "#e3e7ec"
+INK, MUTED, GRID, GREY = "#1b2430", "#566170", "#e3e7ec", "#707780"
 
 # Okabe and Ito's colours, then Paul Tol's muted ones; both sets are made for colour-blind readers.
 COLOURS = (
     *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"),
-    *("#332288", "#999933", "#882255", "#44AA99", "#777777"),
+    *("#332288", "#999933", "#882255", "#44AA99", GREY),
 )
 KIND_COLOURS = {
     "learned": ("#0072B2", "#56B4E9", "#332288"),
     "rule": ("#D55E00", "#E69F00", "#882255", "#999933", "#8C6D46"),
-    "paper": ("#009E73", "#CC79A7", "#44AA99", "#AA4499", "#117733", "#777777"),
+    "paper": ("#009E73", "#CC79A7", "#44AA99", "#AA4499", "#117733", "#EE99AA"),
     "oracle": ("#222222", "#999999"),
 }
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "p", "*", "h", "d")
@@ -58,7 +58,10 @@ def policy_looks(findings: Findings) -> dict[str, Look]:
 def series_looks(names: Sequence[str], policies: Looks) -> list[Look]:
     """Return a look for each series of a figure: a policy's own, or one that no policy there has."""
     taken = [policies[name] for name in names if name in policies]
-    colours = cycle([c for c in COLOURS if all(look.colour != c for look in taken)] or COLOURS)
+    # Beside a policy, other series start from grey and take the colours of absent policies last.
+    on_page = {look.colour for look in policies.values()}
+    palette = sorted((GREY, *COLOURS[:-1]), key=lambda c: c != GREY and c in on_page) if taken else COLOURS
+    colours = cycle([c for c in palette if all(look.colour != c for look in taken)] or COLOURS)
     markers = cycle([m for m in MARKERS if all(look.marker != m for look in taken)] or MARKERS)
     dashes = cycle([d for d in DASHES if all(look.dashes != d for look in taken)] or DASHES)
     return [policies.get(name) or Look(next(colours), next(markers), next(dashes)) for name in names]
