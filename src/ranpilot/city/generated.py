@@ -36,7 +36,9 @@ def generate_city(seed: int = 0, placement: Placement = "rooftop") -> City:
         f"The city is generated from seed {seed}: {WIDTH_M:,.0f} by {DEPTH_M:,.0f} m, {len(buildings):,} "
         f"buildings and {len(sites)} {placement} sites."
     )
-    notes = DataNotes(sources=["the built-in city"], simulated=True, remarks=[remark])
+    notes = DataNotes(
+        sources=["the built-in city"], simulated=True, unit="sites", rows_read=len(sites), remarks=[remark]
+    )
     return City(frame=Frame(), buildings=buildings, streets=streets, sites=sites, notes=notes)
 
 

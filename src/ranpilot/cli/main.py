@@ -13,6 +13,7 @@ from ranpilot.cli.options import FORCE, JSON, command, output, parameter
 from ranpilot.core.errors import RanpilotError
 from ranpilot.core.settings import Settings
 from ranpilot.tasks.registry import find_task, task_names
+from ranpilot.workflows.map_settings import MapSettings
 from ranpilot.workflows.settings import PredictSettings
 
 _TASK_VERBS = {
@@ -49,6 +50,9 @@ def build_app() -> typer.Typer:
     )
     for verb, summary in _TASK_VERBS.items():
         app.add_typer(_task_commands(verb, summary), name=verb)
+    app.command("map", help="Map a city's coverage: report.html, map.parquet and map.tif.")(
+        command(MapSettings, _TO_FOLDER, partial(actions.report, "map", ()))
+    )
     predict_parameters = (
         parameter("model", str, typer.Argument(help="Model folder that compare wrote.", metavar="MODEL")),
         parameter("file", str, typer.Argument(help="Table, or folder of tables.", metavar="FILE")),

@@ -16,7 +16,9 @@ class Sector:
     vertical_width_deg: float = 20.0
     floor_db: float = 25.0
 
-    def gain_db(self, azimuth_deg: Array, elevation_deg: Array, facing_deg: float, tilt_deg: float) -> Array:
+    def gain_db(
+        self, azimuth_deg: Array, elevation_deg: Array, facing_deg: Array | float, tilt_deg: Array | float
+    ) -> Array:
         """Return the gain in some directions, for an antenna with an electrical down-tilt."""
         aside_deg = (azimuth_deg - facing_deg + 180) % 360 - 180
         off_axis = (aside_deg / self.width_deg) ** 2 + (

@@ -29,9 +29,11 @@ class Grid:
     n_columns: int
 
     @classmethod
-    def covering(cls, bounds: Bounds, pixel_m: float) -> "Grid":
-        """Return the pixels that cover a box, from its south-west corner."""
-        west, south, east, north = bounds
+    def over(cls, city: City, pixel_m: float, bounds: Bounds | None = None) -> "Grid":
+        """Return the pixels of a box from its south-west corner, or of a whole city from round coordinates."""
+        west, south, east, north = bounds or city.bounds
+        if not bounds:
+            west, south = (math.floor(edge_m / pixel_m) * pixel_m for edge_m in (west, south))
         n_columns, n_rows = (
             max(1, math.ceil(side / pixel_m - 1e-9)) for side in (east - west, north - south)
         )
@@ -95,18 +97,14 @@ class RadioMap:
 
 
 def radio_map(
-    city: City,
-    budget: LinkBudget = LinkBudget(),  # noqa: B008  (it is frozen)
-    *,
-    pixel_m: float = 5.0,
-    bounds: Bounds | None = None,
-    correct: Correction | None = None,
+    city: City, budget: LinkBudget | None = None, *, pixel_m: float = 5.0, bounds: Bounds | None = None
 ) -> RadioMap:
-    """Map a city, or a box of it. `correct` adjusts each cell's reception, as a calibration does."""
-    if bounds is None:
-        west, south = np.floor(np.divide(city.bounds[:2], pixel_m)) * pixel_m
-        bounds = (float(west), float(south), *city.bounds[2:])
-    grid = Grid.covering(bounds, pixel_m)
+    """Map a city, or a box of it."""
+    return map_grid(city, Grid.over(city, pixel_m, bounds), budget or LinkBudget())
+
+
+def map_grid(city: City, grid: Grid, budget: LinkBudget, correct: Correction | None = None) -> RadioMap:
+    """Map the outdoor pixels of a grid. `correct` adjusts each cell's reception, as a calibration does."""
     centres_m = grid.centres_m()
     pixel = np.flatnonzero(city.buildings.index_at(centres_m) < 0)
     if not len(pixel):

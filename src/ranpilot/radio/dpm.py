@@ -78,6 +78,21 @@ class Paths:
     azimuth_deg: Array
     elevation_deg: Array
 
+    @classmethod
+    def straight(cls, offsets_m: Array, drop_m: Array | float) -> "Paths":
+        """Return free-space paths to points at ground offsets of shape (n, 2), `drop_m` below the site."""
+        ground_m = np.hypot(*offsets_m.T)
+        length_m = np.maximum(np.hypot(ground_m, drop_m), 1.0)
+        return cls(
+            excess_db=20 * np.log10(length_m),
+            length_m=length_m,
+            interaction_db=np.zeros(len(ground_m)),
+            n_bends=np.zeros(len(ground_m), dtype=np.int64),
+            los=np.ones(len(ground_m), dtype=bool),
+            azimuth_deg=np.degrees(np.arctan2(*offsets_m.T)) % 360,
+            elevation_deg=np.degrees(np.arctan2(-drop_m, ground_m)),
+        )
+
     def loss_db(self, carrier_hz: float) -> Array:
         """Return the path loss between isotropic antennas."""
         return self.excess_db + free_space_loss_db(1.0, carrier_hz=carrier_hz)

@@ -53,6 +53,9 @@ class LinkBudget:
     channel: Literal["dpm", "uma", "umi"] = "dpm"
     path_model: PathModel = PRESETS["rooftop"]
 
+    def __post_init__(self) -> None:
+        nr.prb_count(self.bandwidth_hz, self.spacing_hz)
+
     @property
     def spacing_hz(self) -> float:
         """The subcarrier spacing."""
@@ -82,8 +85,6 @@ class Reception:
 def receptions(city: City, points_m: Array, budget: LinkBudget) -> Iterator[Reception]:
     """Yield each cell's reception at points of shape (n, 2), tracing masts in parallel and each only once."""
     sites = budget.equip(city.sites)
-    if budget.channel == "dpm" and not len(city.buildings):
-        budget = replace(budget, channel="uma")
     if len(sites) * len(points_m) > MOST_LINKS:
         raise InputError(
             f"{len(sites):,} sites and {len(points_m):,} points make more than {MOST_LINKS:,} links, the limit. "
@@ -95,8 +96,18 @@ def receptions(city: City, points_m: Array, budget: LinkBudget) -> Iterator[Rece
         masts.setdefault(mast, []).append(index)
 
     def trace(cells: list[int]) -> list[Reception]:
-        paths = finder.paths(sites.xy_m[cells[0]], sites.height_m[cells[0]], budget.path_model)
-        return [_receive(sites, index, paths, finder, budget, bool(len(city.buildings))) for index in cells]
+        site_m, height_m = sites.xy_m[cells[0]], sites.height_m[cells[0]]
+        traced = finder.paths(site_m, height_m, budget.path_model) if len(city.buildings) else None
+        heard = []
+        for index in cells:
+            paths = (
+                traced
+                if traced and budget.channel == "dpm"
+                else _statistical(sites, index, points_m, budget, traced)
+            )
+            loss_db = paths.loss_db(sites.carrier_hz[index])
+            heard.append(Reception(index, paths, loss_db, budget_dbm(sites, index, paths, budget) - loss_db))
+        return heard
 
     groups = list(masts.values())
     at_once = int(
@@ -114,37 +125,27 @@ def _relevant(city: City, points_m: Array) -> Buildings:
     return city.buildings.within((west, south, east, north))
 
 
-def _receive(
-    sites: Sites, index: int, paths: Paths, finder: PathFinder, budget: LinkBudget, knows_los: bool
-) -> Reception:
-    carrier_hz = sites.carrier_hz[index]
-    if budget.channel != "dpm":
-        paths = _statistical(sites, index, finder, budget, paths.los if knows_los else None)
-    loss_db = paths.loss_db(carrier_hz)
-    rsrp_dbm = sites.power_dbm[index] - to_db(nr.SUBCARRIERS_PER_PRB * budget.n_prb) - loss_db
-    if not np.isnan(facing_deg := sites.azimuth_deg[index]):
-        rsrp_dbm += budget.sector.gain_db(
-            paths.azimuth_deg, paths.elevation_deg, facing_deg, sites.tilt_deg[index]
-        )
-    return Reception(index, paths, loss_db, rsrp_dbm)
+def budget_dbm(sites: Sites, index: Array | int, paths: Paths, budget: LinkBudget) -> Array:
+    """Return the power that one cell, or one for each path, sends along paths on a resource element."""
+    power_dbm = sites.power_dbm[index] - to_db(nr.SUBCARRIERS_PER_PRB * budget.n_prb)
+    facing_deg, tilt_deg = sites.azimuth_deg[index], sites.tilt_deg[index]
+    if np.isnan(facing_deg).all():
+        return power_dbm
+    return power_dbm + np.nan_to_num(
+        budget.sector.gain_db(paths.azimuth_deg, paths.elevation_deg, facing_deg, tilt_deg)
+    )
 
 
 def _statistical(
-    sites: Sites, index: int, finder: PathFinder, budget: LinkBudget, los: Array | None
+    sites: Sites, index: int, points_m: Array, budget: LinkBudget, traced: Paths | None
 ) -> Paths:
-    """Return straight paths with TR 38.901's loss. Where line of sight is unknown, its mean is taken in dB."""
-    east_m, north_m = (finder.points_m - sites.xy_m[index]).T
-    ground_m, drop_m = np.hypot(east_m, north_m), sites.height_m[index] - budget.ue_height_m
-    scenario = tr38901.SCENARIOS[budget.channel]
-    link = (scenario, ground_m, sites.carrier_hz[index], sites.height_m[index], finder.ue_height_m)
-    chance = tr38901.los_probability(scenario, ground_m) if los is None else los.astype(np.float64)
+    """Return straight paths with TR 38.901's loss. Where line of sight was not traced, its mean is taken in dB."""
+    offsets_m, carrier_hz = points_m - sites.xy_m[index], sites.carrier_hz[index]
+    scenario, ground_m = tr38901.UMI if budget.channel == "umi" else tr38901.UMA, np.hypot(*offsets_m.T)
+    link = (scenario, ground_m, carrier_hz, sites.height_m[index], float(budget.ue_height_m))
+    chance = traced.los.astype(np.float64) if traced else tr38901.los_probability(scenario, ground_m)
     loss_db = chance * tr38901.los_loss_db(*link) + (1 - chance) * tr38901.nlos_loss_db(*link)
-    return Paths(
-        excess_db=loss_db - free_space_loss_db(1.0, carrier_hz=sites.carrier_hz[index]),
-        length_m=np.maximum(np.hypot(ground_m, drop_m), 1.0),
-        interaction_db=np.zeros(len(ground_m)),
-        n_bends=np.zeros(len(ground_m), dtype=np.int64),
-        los=chance >= 0.5,
-        azimuth_deg=np.degrees(np.arctan2(east_m, north_m)) % 360,
-        elevation_deg=np.degrees(np.arctan2(-drop_m, ground_m)),
+    paths = Paths.straight(offsets_m, sites.height_m[index] - budget.ue_height_m)
+    return replace(
+        paths, excess_db=loss_db - free_space_loss_db(1.0, carrier_hz=carrier_hz), los=chance >= 0.5
     )
