@@ -1,0 +1,159 @@
+"""From headers as people write them to our column names."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ranpilot.core.errors import InputError, choices
+from ranpilot.io.known import KNOWN, LABEL_WORDS
+from ranpilot.io.units import convertible, unit_named
+
+_BRACKETED = re.compile(r"[(\[{]\s*(?:in )?([^()\[\]{}]{1,16})[)\]}]")
+_SUFFIX = re.compile(r"(?:[\s_]in)?[\s_,/-]([a-z]+/[a-z]+|km_h|[^\W\d_]+)$|([%°])$", re.IGNORECASE)
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_WORDS_NOT_UNITS = ("min", "h", "byte", "bit", "second", "degree")  # rsrp_min, cost_per_byte
+_SPELLINGS = {
+    spelling: (name, rank)
+    for name, known in KNOWN.items()
+    for rank, spelling in enumerate(known.spellings.split())
+}
+
+
+@dataclass(frozen=True)
+class Named:
+    """A column's header as written, our name for it, and the unit that its numbers are written in."""
+
+    header: str
+    name: str
+    unit: str
+
+
+def squash(text: str) -> str:
+    """Return the letters and digits of a name in lower case, for comparing spellings."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def _snake(text: str) -> str:
+    return re.sub(r"[\W_]+", "_", _WORD_START.sub("_", text).lower()).strip("_")
+
+
+def split_unit(header: str) -> tuple[str, str]:
+    """Return a header's snake_case stem and its unit: `Latency (ms)` gives `latency` and `ms`."""
+    text = unicodedata.normalize("NFKC", header).strip()
+    for match in _BRACKETED.finditer(text):
+        stem = _snake(f"{text[: match.start()]} {text[match.end() :]}")
+        if stem and (unit := unit_named(match[1])):
+            return stem.removesuffix(f"_{unit}"), unit
+    for spelling in (text, _snake(text)):
+        suffix = _SUFFIX.search(spelling)
+        if suffix and suffix[suffix.lastindex or 0].lower() not in _WORDS_NOT_UNITS:
+            stem = _snake(spelling[: suffix.start()])
+            if stem and (unit := unit_named(suffix[1] or suffix[2])):
+                return stem, unit
+    return _snake(text), ""
+
+
+def plain_name(header: str) -> str:
+    """Return the snake_case form of a header, ending in its unit if it has one."""
+    return "_".join(part for part in split_unit(header) if part)
+
+
+def unit_of(name: str) -> str:
+    """Return the unit of one of our column names, or ""."""
+    return KNOWN[name].unit if name in KNOWN else split_unit(name)[1]
+
+
+def known_as(header: str) -> tuple[str, int] | None:
+    """Return the known column that a header spells and the rank of that spelling (lower wins)."""
+    if plain_name(header) in KNOWN:
+        return plain_name(header), -1
+    stem, unit = split_unit(header)
+    match = _SPELLINGS.get(squash(stem))
+    if match is None:
+        return None
+    ours = KNOWN[match[0]].unit
+    fits = convertible(unit, ours) and (ours or not unit) and (match[0], unit) != ("power_dbm", "db")
+    return match if fits else None
+
+
+def holds_labels(name: str) -> bool:
+    """Return whether a column's name says that it holds identities rather than quantities."""
+    if name in KNOWN:
+        return KNOWN[name].kind == "label"
+    return name.rsplit("_", 1)[-1] in LABEL_WORDS or name.endswith("hex")
+
+
+def same_quantity(name: str, others: Iterable[str]) -> str | None:
+    """Return the first of `others` that differs from `name` at most in spacing and a convertible unit."""
+    stem, unit = split_unit(name)
+    for other in others:
+        other_stem, other_unit = split_unit(other)
+        if squash(stem) == squash(other_stem) and convertible(other_unit, unit):
+            return other
+    return None
+
+
+def find_header(typed: str, headers: Sequence[str]) -> str | None:
+    """Return the header that a user means: as written, else in any case or spacing, else without its unit."""
+    if typed in headers:
+        return typed
+    for header in headers:
+        if squash(typed) and squash(typed) in (squash(header), squash(plain_name(header))):
+            return header
+    return same_quantity(typed, headers) if squash(typed) else None
+
+
+def name_columns(
+    headers: Sequence[str],
+    chosen: Mapping[str, str],
+    units: Mapping[str, str],
+    barred: Collection[str],
+    empty: Collection[str],
+) -> list[Named]:
+    """Give every header a distinct name.
+
+    Parameters
+    ----------
+    chosen
+        The user's name for some of the headers, which wins over any match.
+    units
+        The unit of headers that state none, where the tool that wrote them is known.
+    barred
+        Headers that look like a known column but are not.
+    empty
+        Headers of columns without a value, which lose to any other spelling.
+    """
+    written = {header: split_unit(header)[1] or units.get(header, "") for header in headers}
+    names: dict[str, str] = {}
+    for header, typed in chosen.items():
+        match = known_as(typed)
+        names[header] = match[0] if match else plain_name(typed)
+        written[header] = written[header] or split_unit(typed)[1]
+        if not convertible(written[header], unit_of(names[header])):
+            raise InputError(
+                f"Column {header!r} is in {written[header]}, which cannot be converted for "
+                f"{names[header]}. Name another column in --column."
+            )
+    matches = {header: match for header in headers if (match := known_as(header)) and header not in barred}
+    for header in sorted(matches, key=lambda header: (header in empty, matches[header][1])):
+        if header not in names and matches[header][0] not in names.values():
+            names[header] = matches[header][0]
+    taken = set(names.values())
+    for position, header in enumerate(headers, start=1):
+        if header in names:
+            continue
+        stem = split_unit(header)[0] or f"column_{position}"
+        suffix = f"_{written[header]}" if written[header] else ""
+        name, copy = stem + suffix, 1
+        while name in taken or name in KNOWN:
+            copy += 1
+            name = f"{stem}_{copy}{suffix}"
+        names[header] = name
+        taken.add(name)
+    return [Named(header, names[header], written[header]) for header in headers]
+
+
+def unknown_column(typed: str, headers: Iterable[str], place: str, option: str) -> InputError:
+    """Return the error for an option that names a column which is not there."""
+    return InputError(f"{option} names the column {typed!r}, which {place} lacks. {choices(typed, headers)}")

@@ -1,0 +1,137 @@
+"""From paths, folders and data frames to sheets. A file's content decides its format, not its suffix."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ranpilot.core.errors import InputError
+from ranpilot.io.cells import Sheet, from_objects
+from ranpilot.io.delimited import read_delimited
+from ranpilot.io.limits import MAX_BYTES, MAX_CELLS, MAX_FILES, check_limit, check_shape, read_bytes
+from ranpilot.io.records import read_records
+
+Source = str | os.PathLike[str] | pd.DataFrame
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
+_FORMATS = "Tables can be CSV, TSV, xlsx, Parquet or JSON Lines."
+
+
+def table_files(folder: Path) -> list[Path]:
+    """Return the tables in a folder and below it, sorted, without hidden files, lock files and READMEs."""
+    files = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
+        and not path.name.lower().startswith(("readme", "license", "~$"))
+        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        and path.is_file()
+    ]
+    if not files:
+        raise InputError(f"The folder {folder} holds no table. {_FORMATS}")
+    return files
+
+
+def _short_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Name files by their own names, or by their paths below a common folder if two share a name."""
+    if len({path.name for path in paths}) == len(paths):
+        return {path: path.name for path in paths}
+    common = os.path.commonpath([os.path.normpath(path.absolute()) for path in paths])
+    return {path: Path(os.path.relpath(path, common)).as_posix() for path in paths}
+
+
+def read_sheets(sources: Sequence[Source], remarks: list[str]) -> Iterator[Sheet]:
+    """Yield a sheet for each file and data frame. A file that is given twice is read once."""
+    items: dict[object, Path | pd.DataFrame] = {}
+    for source in sources:
+        if isinstance(source, pd.DataFrame):
+            items[id(source)] = source
+            continue
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(f"A table must be a path or a pandas data frame, not {type(source).__name__}.")
+        path = Path(source)
+        if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+            raise InputError(f"{path} does not exist. Check the path.")
+        for file in table_files(path) if path.is_dir() else [path]:
+            if items.setdefault(file.resolve(), file) is not file:
+                remarks.append(f"{file.name} is given twice and read once.")
+    if not items:
+        raise InputError("No table is given. Name at least one file.")
+    check_limit("The input", len(items), MAX_FILES, "files")
+    names = _short_names([item for item in items.values() if isinstance(item, Path)])
+    for number, item in enumerate(items.values(), start=1):
+        if isinstance(item, Path):
+            yield _read_file(item, names[item])
+        else:
+            yield _read_frame(item, "data frame" if len(items) == 1 else f"data frame {number}")
+
+
+def _read_file(path: Path, name: str) -> Sheet:
+    content = read_bytes(path, name)
+    if content.startswith(b"PAR1"):
+        return _read_parquet(content, name)
+    if content.startswith(b"PK\x03\x04"):
+        from ranpilot.io.workbooks import read_workbook
+
+        return read_workbook(content, name)
+    content = _to_utf8(content, name)
+    if re.match(rb'\s*(\{\s*["}]|\[\s*[\[\]{])', content):
+        return read_records(content, name)
+    if re.match(rb"\s*<(\?xml|!doctype|html)", content, re.IGNORECASE):
+        raise InputError(f"{name} is XML or a web page, not a table. {_FORMATS}")
+    return read_delimited(content, name)
+
+
+def _to_utf8(content: bytes, name: str) -> bytes:
+    if not content.isascii():
+        from charset_normalizer import from_bytes
+
+        match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        content = str(match).encode().removeprefix(codecs.BOM_UTF8) if match else b"\0"
+    content = content.rstrip(b"\x1a")  # the end-of-file mark of old Windows tools
+    if b"\0" in content or re.search(rb"[\x01-\x08]", content[:4096]):
+        raise InputError(
+            f"{name} is not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252. {_FORMATS}"
+        )
+    return content
+
+
+def _read_parquet(content: bytes, name: str) -> Sheet:
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        about = file.metadata
+        check_shape(name, about.num_rows, about.num_columns)
+        groups = [about.row_group(index) for index in range(about.num_row_groups)]
+        check_limit(
+            name, sum(group.total_byte_size for group in groups), 2 * MAX_BYTES, "bytes when unpacked"
+        )
+        n_values = sum(
+            group.column(index).num_values for group in groups for index in range(about.num_columns)
+        )
+        check_limit(name, n_values, MAX_CELLS, "cells")
+        table = file.read()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{name} is a cut-off or damaged Parquet file. Copy or write it again.") from error
+    table = table.flatten()
+    table = table.drop_columns([key for key in table.column_names if key.startswith("__index_level_")])
+    return Sheet(name, table.column_names, table.columns, np.arange(1, table.num_rows + 1), "row")
+
+
+def _read_frame(frame: pd.DataFrame, name: str) -> Sheet:
+    check_shape(name, *frame.shape)
+    headers = [" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in frame.columns]
+    columns = [from_objects(values) for _, values in frame.items()]
+    for level, key in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        if key is None and isinstance(values, pd.DatetimeIndex | pd.TimedeltaIndex):
+            key = "time"
+        if key is not None and str(key) not in headers:
+            headers.append(str(key))
+            columns.append(from_objects(values))
+    return Sheet(name, headers, columns, np.arange(1, len(frame) + 1), "row")

@@ -1,0 +1,81 @@
+"""Writing tables. In CSV, text that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+import csv
+import gzip
+import io
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from ranpilot.core.errors import InputError
+from ranpilot.io.cells import FORMULA_START, Cells, from_objects, is_text
+from ranpilot.io.numbers import PLAIN
+
+SUFFIXES = (".parquet", ".csv", ".csv.gz", ".tsv")
+
+
+def table_suffix(path: Path) -> str:
+    """Return the suffix that decides a table's format, or raise `InputError`; call it before long work."""
+    for suffix in SUFFIXES:
+        if path.name.lower().endswith(suffix):
+            return suffix
+    raise InputError(f"Cannot write a table as {path.name}. End the name in one of {', '.join(SUFFIXES)}.")
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """Write a frame, without its index, as .parquet, .csv, .csv.gz or .tsv. Equal frames give equal bytes."""
+    suffix = table_suffix(path)
+    with path.open("wb") as stream:
+        if suffix == ".parquet":
+            import pyarrow.parquet as pq
+
+            pq.write_table(_to_arrow(frame), stream)
+        elif suffix == ".csv.gz":
+            with gzip.GzipFile("", "wb", compresslevel=1, fileobj=stream, mtime=0) as packed:
+                write_csv(frame, cast(BinaryIO, packed))
+        else:
+            write_csv(frame, stream, separator="\t" if suffix == ".tsv" else ",")
+
+
+def write_csv(frame: pd.DataFrame, stream: BinaryIO, *, separator: str = ",") -> None:
+    """Write a frame as UTF-8 CSV. Missing values are empty, and a list's items are separated by spaces."""
+    table = _to_arrow(frame)
+    columns = [_for_csv(cells) for cells in table.columns]
+    header = io.StringIO()
+    names = _escape(pa.array(table.column_names, pa.string())).to_pylist()
+    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(names)
+    stream.write(header.getvalue().encode())
+    special = (
+        pc.match_substring_regex(pc.unique(cells), f'["\r\n{separator}]')
+        for cells in filter(is_text, columns)
+    )
+    quoting = "needed" if any(pc.any(found).as_py() for found in special) else "none"
+    options = arrow_csv.WriteOptions(
+        include_header=False, delimiter=separator, quoting_style=quoting, batch_size=16_384
+    )
+    arrow_csv.write_csv(pa.table(columns, names=names), stream, options)
+
+
+def _to_arrow(frame: pd.DataFrame) -> pa.Table:
+    return pa.table(
+        [from_objects(values) for _, values in frame.items()], names=list(map(str, frame.columns))
+    )
+
+
+def _for_csv(cells: Cells) -> Cells:
+    if pa.types.is_dictionary(cells.type):
+        cells = pc.cast(cells, cells.type.value_type)
+    if pa.types.is_nested(cells.type):
+        cells = pc.binary_join(pc.cast(cells, pa.list_(pa.string())), " ")
+    return _escape(cells) if is_text(cells) else cells
+
+
+def _escape(cells: Cells) -> Cells:
+    if not pc.any(pc.match_substring_regex(pc.unique(cells), f"^{FORMULA_START}")).as_py():
+        return cells
+    escaped = pc.replace_substring_regex(cells, f"^({FORMULA_START})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(cells, PLAIN), cells, escaped)
