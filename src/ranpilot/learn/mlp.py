@@ -34,9 +34,10 @@ class Mlp(BaseEstimator):
         Classical momentum, for "sgd".
     schedule
         "cosine" lowers the learning rate to zero over `max_epochs`.
-    patience, tol
-        Training stops after `patience` epochs in which the loss did not fall by `tol`. The loss is that
-        of the validation rows if `fit` gets any, and the best weights are then restored.
+    patience, tol, stop_on
+        Training stops after `patience` epochs in which the loss named by `stop_on` did not fall by `tol`.
+        If `fit` gets validation rows, the weights with the lowest loss on them are restored; if it gets
+        none, the training loss decides when to stop.
 
     Attributes
     ----------
@@ -61,6 +62,7 @@ class Mlp(BaseEstimator):
     max_epochs: int = 200
     patience: int = 10
     tol: float = 1e-4
+    stop_on: Literal["validation", "training"] = "validation"
     random_state: int | None = 0
 
     def _train(
@@ -96,7 +98,8 @@ class Mlp(BaseEstimator):
             history.append(scores)
             if held is None or watched < lowest:
                 best[:], lowest, self.best_epoch_ = parameters, watched, epoch + 1
-            mark, waited = (watched, 0) if watched < mark - self.tol else (mark, waited + 1)
+            deciding = scores[0] if self.stop_on == "training" else watched
+            mark, waited = (deciding, 0) if deciding < mark - self.tol else (mark, waited + 1)
             if waited >= self.patience:
                 break
         names = ("loss", "accuracy", "validation_loss", "validation_accuracy")

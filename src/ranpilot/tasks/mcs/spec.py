@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ranpilot.core.task import Task, Verb
-from ranpilot.tasks.mcs.logs.settings import LogSettings
+from ranpilot.tasks.mcs.logs.settings import LogSettings, ReproduceSettings, SimulateSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,16 @@ TASK = Task(
             summary="Choose the MCS: learned from logs, or without a file in a simulated closed loop.",
             settings=McsSettings,
             entry="study:build_study",
+        ),
+        "reproduce": Verb(
+            summary="Repeat the MCS study of Tsipi et al. (2024) on a city's radio map, or on a table.",
+            settings=ReproduceSettings,
+            entry="logs.reproduce:reproduce",
+        ),
+        "simulate": Verb(
+            summary="Write a radio map with measurement errors and the MCS of each pixel.",
+            settings=SimulateSettings,
+            entry="logs.scenario:simulate",
         ),
     },
     steps={

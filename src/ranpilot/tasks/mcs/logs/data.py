@@ -51,8 +51,13 @@ class Log:
         )
 
 
-def labelled(rows: Rows, *, extra: Sequence[str] = (), history: bool = False) -> Log:
-    """Check the target, count the rows without one as dropped, and choose the features."""
+def labelled(
+    rows: Rows, *, wanted: Sequence[str] = MEASUREMENTS, extra: Sequence[str] = (), history: bool = False
+) -> Log:
+    """Check the target, count the rows without one as dropped, and choose the features.
+
+    They are those of `wanted` that the table has, and all of `extra`.
+    """
     table, target = rows.table, str(rows.roles.target)
     values = rows.column(target)
     scored = np.flatnonzero(~np.isnan(values))
@@ -62,8 +67,10 @@ def labelled(rows: Rows, *, extra: Sequence[str] = (), history: bool = False) ->
         table.notes.remarks.append(f"Fractional values of {target} are rounded to the nearest index.")
     is_map = rows.has("x_m") and not rows.has("time")
     if is_map:
+        table.notes.simulated |= rows.has("path_loss_db")  # only a model knows that
         table.notes.remarks.append("These rows are places without a time, so no policy reads earlier rows.")
-    names = _feature_names(rows, scored, extra, barred={"cqi"} if is_map else set())
+    # On a map the CQI, like the rate, is the label in another form.
+    names = _feature_names(rows, scored, [name for name in wanted if not (is_map and name == "cqi")], extra)
     table.notes.remarks.append(f"The target is {target}. The features are {', '.join(names)}.")
     return Log(
         rows=rows,
@@ -95,7 +102,7 @@ def _check_target(rows: Rows, target: str, values: Floats, scored: Ints) -> None
         )
 
 
-def _feature_names(rows: Rows, scored: Ints, extra: Sequence[str], barred: set[str]) -> list[str]:
+def _feature_names(rows: Rows, scored: Ints, wanted: Sequence[str], extra: Sequence[str]) -> list[str]:
     def varies(name: str) -> bool:
         values = rows.column(name)[scored]
         return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
@@ -104,7 +111,7 @@ def _feature_names(rows: Rows, scored: Ints, extra: Sequence[str], barred: set[s
     for name in asked:
         if name in rows.reserved or name == "time":
             raise InputError(f"--features names {name}, which has another role here. Leave it out.")
-    known = [name for name in MEASUREMENTS if rows.has(name) and name not in rows.reserved | barred]
+    known = [name for name in wanted if rows.has(name) and name not in rows.reserved]
     names = [name for name in dict.fromkeys([*known, *asked]) if varies(name)]
     if not names:
         raise InputError(

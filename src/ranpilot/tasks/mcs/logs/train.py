@@ -19,7 +19,8 @@ from ranpilot.tasks.mcs.logs.policies import Correction, LastValue, Lookup
 
 NET_ROWS = 200_000
 _BATCH_ROWS = 128
-_PRIOR = 5.0  # the L2 penalty on the summed loss, so that it fades as rows are added
+# L2 penalties on the summed loss, so that they fade as rows are added. History brings many weak features.
+_PRIOR, _PRIOR_WITH_HISTORY = 5.0, 15.0
 _RARE_MOVES = 0.002
 
 
@@ -82,10 +83,11 @@ def fit_learned(log: Log, units: Ints, *, effort: Effort, seed: int) -> Policy:
     if not len(usable):  # every recording has one row, so there is no history to learn from
         return fit_learned(replace(log, history=False), units, effort=effort, seed=seed)
     kept = usable[capped_rows(move[usable], NET_ROWS, seed)]
-    return replace(policy, onnx=_fit_moves(features[kept], move[kept], effort, seed))
+    prior = _PRIOR_WITH_HISTORY if log.history else _PRIOR
+    return replace(policy, onnx=_fit_moves(features[kept], move[kept], prior, effort, seed))
 
 
-def _fit_moves(features: Floats, move: Floats, effort: Effort, seed: int) -> bytes:
+def _fit_moves(features: Floats, move: Floats, prior: float, effort: Effort, seed: int) -> bytes:
     """Return a graph from features to the median move and its chance.
 
     Nets of two kinds estimate, for each k, the chance that the move exceeds k: directly, by least squares
@@ -102,7 +104,7 @@ def _fit_moves(features: Floats, move: Floats, effort: Effort, seed: int) -> byt
         "learning_rate": 0.01,
         "schedule": "cosine",
         "batch_size": _BATCH_ROWS,
-        "alpha": _PRIOR * min(_BATCH_ROWS, len(X)) / len(X),
+        "alpha": prior * min(_BATCH_ROWS, len(X)) / len(X),
         "max_epochs": min(max(n_epochs, by_effort(effort, 2, 6, 12)), 100),
         "patience": 100,
     }

@@ -1,0 +1,139 @@
+"""The steps of Tsipi et al. (2024), section 5: balancing, feature selection, grid search and testing."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import entropy
+
+from ranpilot.core.arrays import Floats, Ints
+from ranpilot.core.parallel import run_all
+from ranpilot.core.random import stream
+from ranpilot.core.settings import Effort, by_effort
+from ranpilot.core.study import Fold
+from ranpilot.evaluate.splits import blocks
+from ranpilot.evaluate.tuning import grid
+from ranpilot.learn.search import accuracy
+from ranpilot.tasks.mcs.logs.paper import FOREST, KNN, MLP_DEPTHS, SUMMARIES, SVM, fit_net, paper_estimator
+
+FEATURES = ("sinr_db", "rssi_dbm", "rsrp_dbm", "rsrq_db", "carrier_hz", "site_height_m", "los", "distance_m")
+ROWS_A_CLASS = 516
+"""The paper keeps 6,706 rows of 13 classes."""
+STRONG_CORRELATION = 0.78
+SWEPT = {SVM: "estimator__C", FOREST: "n_estimators", KNN: "n_estimators"}
+"""The setting along which Figures 12 to 14 run."""
+_GAIN_BINS = 64
+_TRAINING_ROWS_SCORED = 1000
+
+
+def balanced(labels: Ints, seed: int) -> Ints:
+    """Return the shuffled positions of at most `ROWS_A_CLASS` random rows of each class."""
+    generator = stream(seed, "balance")
+    kept = [
+        generator.permutation(np.flatnonzero(labels == label))[:ROWS_A_CLASS] for label in np.unique(labels)
+    ]
+    return generator.permutation(np.concatenate(kept))
+
+
+def information_gain(values: Floats, labels: Ints) -> float:
+    """Return the paper's equation 18 in bits, for a feature cut into bins of equally many rows."""
+    counts = np.zeros((_GAIN_BINS, labels.max() + 1))
+    np.add.at(counts, (blocks(values, _GAIN_BINS), labels), 1)
+    counts = counts[counts.any(axis=1)]
+    left = np.average(entropy(counts, base=2, axis=1), weights=counts.sum(axis=1))
+    return float(entropy(counts.sum(axis=0), base=2) - left)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Pearson's matrix of the features and, last, the class; each feature's gain; the positions kept."""
+
+    correlation: Floats
+    gain_bits: Floats
+    kept: Ints
+
+
+def select_features(X: Floats, labels: Ints) -> Selection:
+    """Of the features that correlate strongly with the class, keep only the most informative."""
+    rank = np.unique(labels, return_inverse=True)[1]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlation = np.nan_to_num(np.corrcoef(np.column_stack([X, rank]).T))
+    gain_bits = np.array([information_gain(column, labels) for column in X.T])
+    leader = int(gain_bits.round(2).argmax())
+    redundant = (np.abs(correlation[:-1, -1]) > STRONG_CORRELATION) & (np.arange(X.shape[1]) != leader)
+    return Selection(correlation, gain_bits, np.flatnonzero(~redundant))
+
+
+def candidates(name: str, effort: Effort) -> list[dict[str, Any]]:
+    """Return a model's grid. The thorough one is the paper's, but for the SVM's 3,000 values of gamma."""
+    counts = by_effort(effort, [1, 10, 30], [1, 5, 10, 30, 50], [1, *range(5, 101, 5)])
+    if name == SVM:
+        gammas = by_effort(effort, [17], [5, 17, 30], [0.0001, 0.01, 0.1, *range(1, 31)])
+        costs = by_effort(effort, [1, 120], [0.01, 1, 10, 120, 200], [0.01, *range(10, 201, 10)])
+        return grid({"estimator__gamma": gammas, "estimator__C": costs})
+    if name == FOREST:
+        return grid({"max_depth": by_effort(effort, [5], [5, 10], [*range(1, 11)]), "n_estimators": counts})
+    if name == KNN:
+        neighbours = by_effort(effort, [5], [1, 5], [*range(1, 11)])
+        return grid({"estimator__n_neighbors": neighbours, "n_estimators": counts})
+    steady = {
+        "learning_rate": by_effort(effort, [0.01], [0.003, 0.01], [step / 1000 for step in range(1, 101)]),
+        "momentum": by_effort(effort, [0.8], [0.8], [0.2, 0.4, 0.6, 0.8, 1.0]),
+        "batch_size": [128],
+        "max_epochs": [by_effort(effort, 100, 1500, 3000)],
+        "stop_on": ["training"],
+    }
+    n_epochs = by_effort(effort, 50, 400, 1000)
+    annealed = {"learning_rate": 0.03, "schedule": "cosine", "max_epochs": n_epochs, "patience": n_epochs}
+    return [*grid(steady), annealed]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tried:
+    """One point of a grid. `decided` are its answers on the test rows, which play no part in the choice."""
+
+    settings: Mapping[str, Any]
+    training_accuracy: float
+    validation_accuracy: float
+    decided: Ints
+    fit_s: float
+    total_s: float
+    net: Any
+
+
+def chosen(tried: Sequence[Tried]) -> Tried:
+    """Return the point with the best validation accuracy; the first wins a tie."""
+    return max(tried, key=lambda point: point.validation_accuracy)
+
+
+def follow(
+    X: Floats, y: Ints, fold: Fold, test: Ints, *, n_rows: int, effort: Effort, seed: int, label: str
+) -> dict[str, list[Tried]]:
+    """Try every model's grid, fitting on `fold.train` and validating on `fold.test`.
+
+    `n_rows` is the size of the balanced table, by which the nets are sized.
+    """
+    seen = fold.train[:_TRAINING_ROWS_SCORED]
+
+    def attempt(job: tuple[str, Mapping[str, Any]]) -> Tried:
+        name, settings = job
+        model = paper_estimator(name, X.shape[1], n_rows, seed).set_params(**settings)
+        started = time.thread_time()
+        model = fit_net(model, X, y, fold) if name in MLP_DEPTHS else model.fit(X[fold.train], y[fold.train])
+        fitted = time.thread_time()
+        return Tried(
+            settings=settings,
+            training_accuracy=accuracy(y[seen], model.predict(X[seen])),
+            validation_accuracy=accuracy(y[fold.test], model.predict(X[fold.test])),
+            decided=model.predict(X[test]),
+            fit_s=fitted - started,
+            total_s=time.thread_time() - started,
+            net=model if name in MLP_DEPTHS else None,
+        )
+
+    grids = {name: candidates(name, effort) for name in SUMMARIES}
+    jobs = [(name, settings) for name, points in grids.items() for settings in points]
+    done = iter(run_all(attempt, jobs, label=label))
+    return {name: [next(done) for _ in points] for name, points in grids.items()}
