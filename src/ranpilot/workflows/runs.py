@@ -3,6 +3,7 @@
 import os
 import shlex
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,7 +30,8 @@ class Run:
         """Hold the run to its number of jobs."""
         import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded to be limited)
 
-        with using_jobs(self.settings.jobs):
+        with using_jobs(self.settings.jobs), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Solver terminated early")  # an SVM's steps are capped on purpose
             yield
 
     def command(self) -> str:

@@ -1,0 +1,160 @@
+"""The paper's five classifiers, and the search over its Table A2."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+from ranpilot.core.arrays import Array, Floats, Ints
+from ranpilot.core.settings import Effort, by_effort
+from ranpilot.evaluate.splits import inner_folds
+from ranpilot.evaluate.tuning import best, grid
+from ranpilot.learn.caps import KNN_ROWS, SVM_ROWS, capped_rows
+from ranpilot.learn.mlp import MlpClassifier
+from ranpilot.learn.search import cross_score
+
+KEPT_VARIANCE = 0.945  # the paper's "95%" is 94.84% rounded
+_SEARCH_ROWS = 600
+_SVM_STEPS = 100_000  # with C = 1000, overlapping classes would otherwise take minutes
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperModel:
+    """One classifier: untuned as in Table 4, the axes of Table A2, and the winner of Table 6.
+
+    `n_tried` is how many other settings the standard effort tries beside that winner.
+    """
+
+    label: str
+    untuned: Any
+    axes: dict[str, tuple[Any, ...]]
+    published: dict[str, Any]
+    n_tried: int
+    most_rows: int = 20_000
+
+    def estimator(self, seed: int, **settings: Any) -> Any:
+        """Return an unfitted copy with some settings changed."""
+        seeded = {"random_state": seed} if "random_state" in self.untuned.get_params() else {}
+        return clone(self.untuned).set_params(**seeded, **settings)
+
+    def fit(self, X: Floats, y: Ints, seed: int, **settings: Any) -> Any:
+        """Fit on at most `most_rows` rows."""
+        kept = capped_rows(y, self.most_rows, seed)
+        if isinstance(self.untuned, KNeighborsClassifier):
+            settings["n_neighbors"] = min(settings.get("n_neighbors", self.untuned.n_neighbors), len(kept))
+        return self.estimator(seed, **settings).fit(X[kept], y[kept])
+
+    def search(
+        self, X: Floats, y: Ints, group: Array, *, effort: Effort, seed: int, n_folds: int = 3
+    ) -> dict[str, Any]:
+        """Return the best settings by folds of whole groups. The published ones are tried first, and win ties."""
+        large = len(y) > _SEARCH_ROWS
+        most = by_effort(effort, 0, min(self.n_tried, 3) if large else self.n_tried, None)
+        others = [
+            settings for settings in grid(self.axes, most=most, seed=seed) if settings != self.published
+        ]
+        kept = capped_rows(y, _SEARCH_ROWS * by_effort(effort, 1, 1, 3), seed)
+        folds = inner_folds(group[kept], n_folds, seed=seed, labels=y[kept])
+        return best(
+            [self.published, *others],
+            lambda settings: cross_score(self.estimator(seed, **settings), X[kept], y[kept], folds),
+        )
+
+
+_CRITERIA = ("gini", "entropy")
+MODELS = {
+    "tree": PaperModel(
+        label="decision tree",
+        untuned=DecisionTreeClassifier(),
+        axes={
+            "criterion": _CRITERIA,
+            "max_depth": (2, 4, 6, 8, 10, 16),
+            "min_samples_split": (2, 4, 6, 8, 10),
+        },
+        published={"criterion": "gini", "max_depth": 6, "min_samples_split": 2},
+        n_tried=10,
+    ),
+    "forest": PaperModel(
+        label="random forest",
+        untuned=RandomForestClassifier(5),
+        axes={
+            "criterion": _CRITERIA,
+            "max_depth": (None, 5, 10, 20),
+            "min_samples_split": (2, 5, 10),
+            "n_estimators": (10, 50, 100),
+        },
+        published={"criterion": "gini", "max_depth": 5, "min_samples_split": 2, "n_estimators": 100},
+        n_tried=1,
+        most_rows=SVM_ROWS,
+    ),
+    "svm": PaperModel(
+        label="support vector machine",
+        untuned=SVC(kernel="linear", max_iter=_SVM_STEPS),
+        axes={
+            "kernel": ("linear", "poly", "sigmoid", "rbf"),
+            "C": tuple(10.0**power for power in range(-3, 4)),
+        },
+        published={"kernel": "linear", "C": 1000.0},
+        n_tried=28,
+        most_rows=SVM_ROWS // 2,
+    ),
+    "knn": PaperModel(
+        label="nearest neighbours",
+        untuned=KNeighborsClassifier(3),
+        # Table A2 also lists four algorithms, which all find the same neighbours.
+        axes={"n_neighbors": (3, 5, 7, 9, 11), "weights": ("uniform", "distance"), "p": (1, 2)},
+        published={"n_neighbors": 3, "weights": "distance", "p": 2},
+        n_tried=8,
+        most_rows=KNN_ROWS,
+    ),
+    "mlp": PaperModel(
+        label="multi-layer perceptron",
+        untuned=MlpClassifier(batch_size=200),
+        axes={
+            "hidden_layer_sizes": ((50, 50, 50), (50, 100, 50), (100,)),
+            "activation": ("identity", "logistic", "tanh", "relu"),
+            "alpha": (1e-4, 0.05, 0.1, 1.0),
+            "solver": ("sgd", "adam"),
+            "max_epochs": (10, 200, 3000),
+        },
+        published={
+            "hidden_layer_sizes": (50, 100, 50),
+            "activation": "tanh",
+            "alpha": 1e-4,
+            "solver": "adam",
+            "max_epochs": 3000,
+        },
+        n_tried=1,
+        most_rows=SVM_ROWS,
+    ),
+}
+
+
+def scaler() -> Pipeline:
+    """Return the unfitted steps before PCA. The paper's data has no gaps; ours are filled with medians."""
+    return make_pipeline(SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler())
+
+
+def explained_variance(X: Floats) -> Floats:
+    """Return each principal component's share of the variance of the scaled columns."""
+    return PCA().fit(scaler().fit_transform(X)).explained_variance_ratio_
+
+
+def n_components(shares: Floats) -> int:
+    """Return how many components hold about 95% of the variance."""
+    return min(int(np.searchsorted(np.cumsum(np.nan_to_num(shares)), KEPT_VARIANCE)) + 1, len(shares))
+
+
+def reducer(X: Floats, count: int | None = None) -> Pipeline:
+    """Return scaling and PCA fitted to some rows, keeping `count` components or about 95% of the variance."""
+    analysis = PCA(min(count, *X.shape) if count else KEPT_VARIANCE, random_state=0)
+    return Pipeline([*scaler().steps, ("pca", analysis)]).fit(X)

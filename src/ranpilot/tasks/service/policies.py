@@ -1,0 +1,146 @@
+"""How service policies decide. All share the steps around one function from features to class scores."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ranpilot.core.arrays import Array, Bools, Columns, Floats, Ints
+from ranpilot.core.policy import Policy, matrix
+from ranpilot.learn.runtime import Predictor
+from ranpilot.tasks.service.scales import misfit, range_merit, to_scale
+from ranpilot.tasks.service.signals import n_signals, signals
+from ranpilot.tasks.service.slices import slice_and_five_qi
+
+if TYPE_CHECKING:
+    from ranpilot.tasks.service.windows import Windows
+
+_HELD = 4  # what a link repeats until its next decision: class, confidence, unknown, fallback
+
+
+class ServicePolicy(Policy):
+    """Decides from a row's KPIs or, with the parameter `window`, once a period from the trailing window.
+
+    The arrays hold the KPIs' scale, each class's ranges on it, and each class's share of training.
+    """
+
+    def scores(self, features: Floats, scaled: Floats) -> Floats:
+        """Return scores of shape (rows, classes) that sum to 1. `scaled` holds the KPIs on their scale."""
+        raise NotImplementedError
+
+    def first_state(self) -> Floats:
+        """Return nothing for single rows; else the window's sums, the memory of scores and the held answer."""
+        if self._windows is None:
+            return np.empty(0)
+        return np.concatenate(
+            [self._windows.first_state(), np.zeros(len(self._answers[0])), np.full(_HELD, np.nan)]
+        )
+
+    def step(self, rows: Columns, link: Ints, state: Floats) -> Columns:
+        """Return each row's class with its slice type and 5QI, and whether it fits no class."""
+        if self._windows is None:
+            features = matrix(rows, self.parameters["kpis"])
+            scores, unknown = self._judge(features, features)
+            return self._answer(
+                scores.argmax(axis=1), scores.max(axis=1), unknown, np.zeros(len(link), dtype=bool)
+            )
+        due, decided = self._decide_windows(self._windows, rows, link, state)
+        latest = np.cumsum(due) - 1
+        own = np.append(link[due], -1)[latest] == link  # else the link's last decision was in an earlier call
+        held = np.where(own[:, None], np.vstack([decided, np.zeros(_HELD)])[latest], state[link, -_HELD:])
+        state[link, -_HELD:] = held
+        undecided = ~((held[:, 0] >= 0) & (held[:, 0] < len(self._answers[0])))
+        chosen = np.where(undecided, self.arrays["share"].argmax(), held[:, 0]).astype(np.int64)
+        return self._answer(chosen, held[:, 1], undecided | (held[:, 2] > 0), undecided | (held[:, 3] > 0))
+
+    def unfamiliar(self, rows: Columns, n_rows: int) -> Bools:
+        """Judge single rows only: one odd row does not spoil a window, which `step` judges as a whole."""
+        return super().unfamiliar(rows, n_rows) if self._windows is None else np.zeros(n_rows, dtype=bool)
+
+    def _judge(self, features: Floats, kpis: Floats) -> tuple[Floats, Bools]:
+        scaled = to_scale(kpis, self.arrays)
+        unknown = misfit(scaled, self.arrays["extremes"]) > self.arrays["usual_misfit"]
+        return self.scores(features, scaled), unknown | np.isnan(kpis).all(axis=1)
+
+    def _decide_windows(
+        self, windows: "Windows", rows: Columns, link: Ints, state: Floats
+    ) -> tuple[Bools, Floats]:
+        from ranpilot.tasks.service.windows import fill_silence
+
+        window = self.parameters["window"]
+        due, features = windows.advance(signals(rows, window), rows["time"], link, state)
+        if not due.any():
+            return due, np.empty((0, _HELD))
+        means = windows.means(features)
+        scores, unknown = self._judge(features, means)
+        busy = np.nan_to_num(windows.presence(features, windows.n_signals - 1))
+        empty = np.isnan(means[:, : len(window["kpis"])]).all(axis=1)
+        scores = np.where((empty | (busy == 0))[:, None], self.arrays["share"], scores)
+        if window["history"]:
+            memory = state[:, -_HELD - scores.shape[1] : -_HELD]
+            remembered = memory.copy()
+            fill_silence(scores, busy, link[due], remembered)
+            memory[:] = remembered
+        return due, np.column_stack([scores.argmax(axis=1), scores.max(axis=1), unknown | (busy == 0), empty])
+
+    def _answer(self, chosen: Ints, confidence: Floats, unknown: Bools, fallback: Bools) -> Columns:
+        classes, slices, five_qis = self._answers
+        return {
+            "decision": classes[chosen],
+            "confidence": np.minimum(confidence, 1, dtype=np.float64),
+            "fallback": fallback,
+            "slice": slices[chosen],
+            "five_qi": five_qis[chosen],
+            "unknown": unknown,
+        }
+
+    @cached_property
+    def _answers(self) -> tuple[Array, Array, Floats]:
+        classes = self.parameters["classes"]
+        slices, five_qis = zip(*map(slice_and_five_qi, classes), strict=True)
+        return (
+            np.array(classes, dtype=object),
+            np.array(slices, dtype=object),
+            np.array(five_qis, dtype=float),
+        )
+
+    @cached_property
+    def _windows(self) -> "Windows | None":
+        window = self.parameters["window"]
+        if window is None:
+            return None
+        from ranpilot.tasks.service.windows import Windows  # brings in Numba, which single rows do not need
+
+        return Windows(window["window_s"], n_signals(window))
+
+
+class Majority(ServicePolicy):
+    """Always the commonest class."""
+
+    def scores(self, features: Floats, scaled: Floats) -> Floats:
+        """Return each class's share of training."""
+        return np.tile(self.arrays["share"], (len(features), 1))
+
+
+class Ranges(ServicePolicy):
+    """The class whose KPI ranges a row misses least; where ranges overlap, the narrowest."""
+
+    def scores(self, features: Floats, scaled: Floats) -> Floats:
+        """Return a softmax of each class's narrowness less its total miss."""
+        merit = range_merit(
+            scaled, self.arrays["ranges"], self.arrays["narrowness"], self.parameters["miss_weight"]
+        )
+        weights = np.exp(merit - merit.max(axis=1, keepdims=True))
+        return weights / weights.sum(axis=1, keepdims=True)
+
+
+class Classifier(ServicePolicy):
+    """A learned classifier in ONNX form."""
+
+    def scores(self, features: Floats, scaled: Floats) -> Floats:
+        """Return the classifier's probabilities."""
+        return self._predictor(features)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.onnx or b"")

@@ -1,0 +1,30 @@
+"""A logarithmic scale for KPIs that span decades, and each class's ranges on it."""
+
+import numpy as np
+
+from ranpilot.core.arrays import Columns, Floats
+
+
+def to_scale(values: Floats, arrays: Columns) -> Floats:
+    """Return `asinh((value - pivot) / knee) / spread`: a logarithm of the distance from the pivot."""
+    return np.arcsinh((values - arrays["pivot"]) / arrays["knee"]) / arrays["spread"]
+
+
+def misfit(scaled: Floats, ranges: Floats) -> Floats:
+    """Return how far each row's worst KPI lies outside the ranges of the class that it fits best."""
+    return _beyond(scaled, ranges).max(axis=0).min(axis=0)
+
+
+def range_merit(scaled: Floats, ranges: Floats, narrowness: Floats, miss_weight: float) -> Floats:
+    """Return each class's narrowness less its weighted total miss, of shape (rows, classes)."""
+    return narrowness - miss_weight * _beyond(scaled, ranges).sum(axis=0).T
+
+
+def _beyond(scaled: Floats, ranges: Floats) -> Floats:
+    """Return distances of shape (KPIs, classes, rows) from `ranges` of shape (2, KPIs, classes).
+
+    A missing value, or a range that training never saw, counts as inside.
+    """
+    values = scaled.T.astype(np.float32, order="C")[:, None, :]
+    beyond = ranges[0, :, :, None] - values
+    return np.fmax(np.maximum(beyond, values - ranges[1, :, :, None], out=beyond), 0, out=beyond)

@@ -1,0 +1,87 @@
+"""The comparison of service policies."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ranpilot.core.arrays import Columns, Ints
+from ranpilot.core.figures import Section
+from ranpilot.core.findings import Score
+from ranpilot.core.settings import Source
+from ranpilot.core.study import Recipe, Totals, Trial
+from ranpilot.evaluate.metrics import CLASS_METRICS, class_details, class_scores, confusion
+from ranpilot.evaluate.tables import TableStudy
+from ranpilot.tasks.service.data import Samples, class_numbers, read_samples
+from ranpilot.tasks.service.figures import class_section, slice_section
+from ranpilot.tasks.service.settings import ServiceSettings
+from ranpilot.tasks.service.train import Trainer
+
+
+def build_study(files: Sequence[Source], settings: ServiceSettings) -> "ServiceStudy":
+    """Return the study of some tables, or of generated rows without any."""
+    return ServiceStudy(read_samples(files, settings, history=settings.history), settings)
+
+
+class ServiceStudy(TableStudy):
+    """Scores each decision against the row's label."""
+
+    metrics = CLASS_METRICS
+    headline = "accuracy"
+
+    def __init__(self, samples: Samples, settings: ServiceSettings) -> None:
+        super().__init__(
+            samples.rows,
+            scored=samples.scored,
+            labels=samples.labels,
+            classes=samples.classes,
+            features=samples.features,
+            split=samples.split,
+            seed=settings.seed,
+        )
+        self.trainer = Trainer(samples, effort=settings.effort, seed=settings.seed)
+        self.names = [
+            *samples.classes,
+            "(another class)",
+        ]  # a saved model may know classes that this data lacks
+        self.caveats = [*samples.caveats, *_silence(samples)]
+
+    def recipes(self) -> Sequence[Recipe]:
+        """Return the rules, the paper's classifiers and ours."""
+        return self.trainer.recipes()
+
+    def outcome(self, answer: Columns, units: Ints) -> Columns:
+        """Return the true and the decided class of each unit."""
+        return {"truth": self.labels[units], "decided": class_numbers(answer["decision"], self.classes)}
+
+    def tally(self, outcome: Columns) -> Totals:
+        """Return the confusion matrix."""
+        return {"confusion": confusion(outcome["truth"], outcome["decided"], len(self.names))}
+
+    def measure(self, totals: Totals) -> Mapping[str, float]:
+        """Return the classification metrics."""
+        return class_scores(totals["confusion"])
+
+    def details(self, trial: Trial) -> Mapping[str, Any]:
+        """Return the scores of each class."""
+        return class_details(self.tally(trial.outcome)["confusion"], self.names)
+
+    def sections(
+        self, trials: Mapping[str, Trial], scores: Mapping[str, Score], rival: str
+    ) -> Sequence[Section]:
+        """Show where the rival and our learner go wrong, and what each class maps to."""
+        shown = dict.fromkeys((rival, "learned" if "learned" in trials else list(trials)[-1]))
+        counts = {name: self.tally(trials[name].outcome)["confusion"] for name in shown}
+        return [class_section(counts, self.names), slice_section(self.classes, np.bincount(self.labels))]
+
+
+def _silence(samples: Samples) -> list[str]:
+    if samples.window is None or not samples.window["traffic"]:
+        return []
+    silent = f"{1 - samples.busy.mean():.0%} of the windows hold no traffic, and are scored too."
+    if not samples.window["history"]:
+        return [f"{silent} They get the commonest class."]
+    return [
+        f"{silent} For the silent part of a window, every built-in policy leans on its earlier decisions for the same "
+        "recording; --no-history uses the window alone."
+    ]

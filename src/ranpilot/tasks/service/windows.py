@@ -1,0 +1,186 @@
+"""Trailing-window features of a KPI stream, kept as a short list of period summaries.
+
+Time is cut into periods, counted from a link's first row. The first row to reach a new period closes the
+open one and triggers a decision, so a decision reads that row and earlier ones, never a later one.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranpilot.core.arrays import Bools, Floats, Ints
+from ranpilot.core.jit import kernel
+
+PERIOD_S = 4.0
+MOST_PERIODS = 64
+MEMORY_PERIODS = 16
+STATISTICS = ("level", "mean", "spread", "peak", "median", "unrest", "presence")
+"""For each signal and window: the log of its mean; the mean, deviation and maximum of its log; the
+median and deviation of that mean from period to period; and the share of periods in which it was above 0."""
+
+_KNEE = 1e-3  # values are compressed as asinh(value / knee): a logarithm that allows zero and negatives
+_COUNT, _SUM, _LOG_SUM, _LOG_SQUARES, _LOG_PEAK, _N_SUMS = range(6)
+_FIRST_TIME, _PERIOD, _N_CLOCKS = range(3)
+_N_STATISTICS = len(STATISTICS)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A window of `window_s`, with shorter ones of a quarter and a sixteenth where whole periods allow."""
+
+    window_s: float
+    n_signals: int
+
+    @property
+    def n_periods(self) -> int:
+        """How many periods the longest window holds."""
+        return min(max(round(self.window_s / PERIOD_S), 1), MOST_PERIODS)
+
+    @property
+    def period_s(self) -> float:
+        """The time between decisions."""
+        return self.window_s / self.n_periods
+
+    @property
+    def lengths(self) -> list[int]:
+        """Each window's length in periods, longest first."""
+        return sorted({max(self.n_periods // part, 1) for part in (1, 4, 16)}, reverse=True)
+
+    def means(self, features: Floats) -> Floats:
+        """Return the log of each signal's mean over the longest window."""
+        return features[:, : self.n_signals]
+
+    def presence(self, features: Floats, signal: int) -> Floats:
+        """Return the share of the longest window's periods in which a signal was above 0."""
+        return features[:, STATISTICS.index("presence") * self.n_signals + signal]
+
+    def first_state(self) -> Floats:
+        """Return a link's state before its first row: two clocks, the open period, then the closed ones."""
+        sums = np.zeros((self.n_periods + 1) * self.n_signals * _N_SUMS)
+        return np.concatenate([np.full(_N_CLOCKS, np.nan), sums])
+
+    def advance(self, signals: Floats, time: Floats, link: Ints, state: Floats) -> tuple[Bools, Floats]:
+        """Take in rows, and return which of them trigger a decision, with the features of those.
+
+        `state` has a row for each link, starts with `first_state`, and is updated in place.
+        """
+        time, link = np.require(time, np.float64, "CW"), np.require(link, np.int64, "CW")
+        elapsed = _count_periods(time, link, state, self.period_s, self.n_periods + 1)
+        lengths = np.array(self.lengths)
+        features = np.empty((np.count_nonzero(elapsed), len(lengths), _N_STATISTICS, self.n_signals))
+        _summarise(np.require(signals, np.float64, "CW"), elapsed, link, state, lengths, features)
+        return elapsed > 0, features.reshape(len(features), len(lengths) * _N_STATISTICS * self.n_signals)
+
+
+@kernel
+def _count_periods(time: Floats, link: Ints, state: Floats, period_s: float, most: int) -> Ints:
+    """Return how many period ends each row has passed since the row before it, at most `most`."""
+    elapsed = np.zeros(len(time), dtype=np.int64)
+    for row in range(len(time)):
+        clock = state[link[row]]
+        if not math.isfinite(time[row]):
+            continue
+        period = np.floor((time[row] - clock[_FIRST_TIME]) / period_s + 1e-4)
+        passed = period - clock[_PERIOD]
+        if passed >= 1:
+            clock[_PERIOD], elapsed[row] = period, int(min(passed, most))
+        elif not passed > -most:  # the first row, or a clock that was set back: start again
+            clock[_FIRST_TIME], clock[_PERIOD], elapsed[row] = time[row], 0.0, most
+    return elapsed
+
+
+@kernel
+def _summarise(
+    signals: Floats, elapsed: Ints, link: Ints, state: Floats, lengths: Ints, features: Floats
+) -> None:
+    n_signals, n_periods = signals.shape[1], lengths[0]
+    width = n_signals * _N_SUMS
+    means = np.empty(n_periods)
+    decision = 0
+    for row in range(len(signals)):
+        sums = state[link[row], _N_CLOCKS : _N_CLOCKS + (n_periods + 1) * width]
+        if elapsed[row] > 1:
+            _age(sums, (elapsed[row] - 1) * width)
+        for signal in range(n_signals):
+            if math.isfinite(signals[row, signal]):
+                _add(sums[signal * _N_SUMS :], signals[row, signal])
+        if elapsed[row]:
+            _age(sums, width)
+            for window in range(len(lengths)):
+                for signal in range(n_signals):
+                    closed = sums[width + signal * _N_SUMS :]
+                    _describe(closed, width, lengths[window], means, features[decision, window, :, signal])
+            decision += 1
+
+
+@kernel
+def _age(sums: Floats, shift: int) -> None:
+    for place in range(len(sums) - 1, -1, -1):
+        sums[place] = sums[place - shift] if place >= shift else 0.0
+
+
+@kernel
+def _add(sums: Floats, value: float) -> None:
+    log = math.asinh(value / _KNEE) if value else 0.0
+    sums[_LOG_PEAK] = max(sums[_LOG_PEAK], log) if sums[_COUNT] else log
+    sums[_COUNT] += 1
+    sums[_SUM] += value
+    sums[_LOG_SUM] += log
+    sums[_LOG_SQUARES] += log * log
+
+
+@kernel
+def _describe(closed: Floats, width: int, length: int, means: Floats, statistics: Floats) -> None:
+    count = total = logs = squares = mean_sum = mean_squares = present = 0.0
+    peak, n_means = -np.inf, 0
+    for period in range(length):
+        at = period * width
+        if closed[at + _COUNT] > 0:
+            count += closed[at + _COUNT]
+            total += closed[at + _SUM]
+            logs += closed[at + _LOG_SUM]
+            squares += closed[at + _LOG_SQUARES]
+            peak = max(peak, closed[at + _LOG_PEAK])
+            present += closed[at + _LOG_PEAK] > 0
+            mean = closed[at + _LOG_SUM] / closed[at + _COUNT]
+            mean_sum += mean
+            mean_squares += mean * mean
+            place = n_means
+            while place and means[place - 1] > mean:  # insertion keeps the few means sorted
+                means[place] = means[place - 1]
+                place -= 1
+            means[place] = mean
+            n_means += 1
+    if n_means == 0:
+        for index in range(_N_STATISTICS):
+            statistics[index] = np.nan
+        return
+    statistics[0] = math.asinh(total / count / _KNEE)
+    statistics[1] = logs / count
+    statistics[2] = math.sqrt(max(squares / count - (logs / count) ** 2, 0.0))
+    statistics[3] = peak
+    statistics[4] = (means[(n_means - 1) // 2] + means[n_means // 2]) / 2
+    statistics[5] = math.sqrt(max(mean_squares / n_means - (mean_sum / n_means) ** 2, 0.0))
+    statistics[6] = present / n_means
+
+
+@kernel
+def fill_silence(scores: Floats, busy: Floats, link: Ints, memory: Floats) -> None:
+    """Let a link's earlier scores stand in for the silent share of each window, in place.
+
+    A silent period says nothing about the service: a video player that has filled its buffer looks like an
+    idle phone. `busy` is each window's share of periods with traffic, and `memory` of shape (links, classes)
+    is a running sum of earlier scores that forgets over `MEMORY_PERIODS` busy periods.
+    """
+    for row in range(len(scores)):
+        earlier = memory[link[row]]
+        rate, weight = busy[row] / MEMORY_PERIODS, 0.0
+        for index in range(len(earlier)):
+            earlier[index] += rate * (scores[row, index] - earlier[index])
+            weight += earlier[index]
+        if weight > 0:
+            for index in range(len(earlier)):
+                scores[row, index] = (
+                    busy[row] * scores[row, index] + (1 - busy[row]) * earlier[index] / weight
+                )
