@@ -1,5 +1,6 @@
 """Draws curves, bars and shaded grids."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,8 @@ def draw_lines(sheet: Sheet, figure: Lines, policies: Looks) -> None:
     all_y = np.concatenate([y_marks, *(curve[1:].ravel() for curve in curves)])
     x = numeric_scale(all_x, int(sheet.width / 58), log=figure.log_x, pad=0.03)
     y = numeric_scale(all_y, 7, log=figure.log_y, pad=0.05)
+    if figure.x_marks:  # Their labels stand above the curves.
+        y = replace(y, high=y.high + 0.05 * (y.high - y.low))
     axes, box = sheet.plot(x, y, figure.x_label, figure.y_label, height=HEIGHT, grid="xy")
     looks = series_looks([series.name for series in figure.series], policies)
     keys = [
