@@ -20,7 +20,6 @@ _POINT = r"^[+-]?(\d+\.?\d*|\.\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?)([eE][+-
 _COMMA = r"^[+-]?(\d+,?\d*|,\d+|[1-9]\d{0,2}(\.\d{3})+(,\d*)?)([eE][+-]?\d+)?$"
 _WITH_UNIT = r"^(?P<number>[+-]?[\d.,]*\d\.?(?:[eE][+-]?\d+)?)\s*(?P<unit>[^\d\s.,+-][^\d\s]{0,11})?$"
 _RESPELLINGS = (
-    (r"[\x{00a0}\x{202f}\x{2009}]", " "),
     (r"^(?:'|=\")([^\"]*)\"?$", r"\1"),  # a spreadsheet's ways to keep a number as text
     (r"^[−–]", "-"),
     (r"(\d)[ '’](\d{3})", r"\1\2"),
@@ -116,6 +115,7 @@ def parse_numbers(
         except pa.ArrowInvalid:
             pass
     words, index = distinct(cells)
+    words = pc.utf8_normalize(words, "NFKC")  # full-width digits, no-break spaces
     missing = among(words, (*NO_NUMBER, "inf", "-inf"))
     values = np.full(len(words), np.nan)
     values[among(words, TRUE_WORDS if flags else ("true",))] = 1

@@ -35,7 +35,8 @@ def _values(text: str, sheet: Sheet) -> Iterator[tuple[int, Any]]:
         except RecursionError:
             raise _too_deep(sheet.name) from None
         except ValueError as error:
-            if position and "\n" not in text[start.start() :].strip():
+            rest = text[start.start() :].strip()
+            if position and "\n" not in rest and rest.count("{") > rest.count("}"):
                 sheet.dropped["cut-off last line"] = 1
                 sheet.remarks.append(f"{sheet.name}, line {line} is incomplete JSON and is left out.")
                 return

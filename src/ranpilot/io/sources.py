@@ -18,6 +18,8 @@ from ranpilot.io.records import read_records
 
 Source = str | os.PathLike[str] | pd.DataFrame
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
+# JSON below a comment or a code fence is refused as JSON, rather than misread as CSV.
+_JSON_START = re.compile(rb'\s*(?:(?://|#|```)[^\n]*\n\s*){0,20}(\{\s*["}]|\[\s*[\[\]{])')
 _FORMATS = "Tables can be CSV, TSV, xlsx, Parquet or JSON Lines."
 
 
@@ -79,7 +81,7 @@ def _read_file(path: Path, name: str) -> Sheet:
 
         return read_workbook(content, name)
     content = _to_utf8(content, name)
-    if re.match(rb'\s*(\{\s*["}]|\[\s*[\[\]{])', content):
+    if _JSON_START.match(content):
         return read_records(content, name)
     if re.match(rb"\s*<(\?xml|!doctype|html)", content, re.IGNORECASE):
         raise InputError(f"{name} is XML or a web page, not a table. {_FORMATS}")
@@ -93,10 +95,13 @@ def _to_utf8(content: bytes, name: str) -> bytes:
         match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
         content = str(match).encode().removeprefix(codecs.BOM_UTF8) if match else b"\0"
     content = content.rstrip(b"\x1a")  # the end-of-file mark of old Windows tools
-    if b"\0" in content or re.search(rb"[\x01-\x08]", content[:4096]):
+    if re.search(rb"[\x01-\x08]|\A[^\n]*\x00", content[:4096]):
         raise InputError(
             f"{name} is not text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252. {_FORMATS}"
         )
+    if (padding := content.find(b"\0")) >= 0:
+        line = content.count(b"\n", 0, padding) + 1
+        raise InputError(f"{name}, line {line} holds a NUL byte, as a crashed logger leaves. Remove it.")
     return content
 
 

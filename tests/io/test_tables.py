@@ -1,0 +1,206 @@
+import gzip
+import io
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ranpilot.core.errors import InputError
+from ranpilot.io.names import plain_name
+from ranpilot.io.tables import read_table
+from ranpilot.io.writing import write_csv, write_table
+
+CLEAN = "Site,SINR (dB),PDSCH_MCS\nMálaga,1.5,3\nKöln,-2.25,7\nKöln,,9\n"
+EXPECTED = pd.DataFrame(
+    {"site": ["Málaga", "Köln", "Köln"], "sinr_db": [1.5, -2.25, np.nan], "mcs": [3.0, 7, 9]}
+)
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "log.csv"
+
+    def read_content(content, **options):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, **options)
+
+    return read_content
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        gzip.compress(CLEAN.encode()),
+        SEMICOLONS.encode("cp1252"),
+        "sep=;\n" + SEMICOLONS,
+        "Drive test,,\n\n" + CLEAN.replace(",,", ",n/a,") + ",,\nTotal,-0.75,19\n",
+        CLEAN.replace("\n", ",\r\n"),
+        CLEAN.replace("Köln,,", "Site,SINR (dB),PDSCH_MCS\nKöln,-,"),
+        CLEAN.replace(" (dB)", "").replace("MCS\n", "MCS\n,dB,\n"),
+        CLEAN + "Köln,4",
+    ],
+)
+def test_files_as_people_save_them_equal_the_clean_one(read, content):
+    table = read(content)
+    pd.testing.assert_frame_equal(table.frame, EXPECTED)
+    assert table.notes.rows_used == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n", "no rows"),
+        ("1,2\n3,4\n", "no header"),
+        (bytes(range(256)), "not text"),
+        (gzip.compress(CLEAN.encode())[:-12], "cut-off"),
+        (b"PAR1 cut", "Parquet"),
+        (b"PK\x03\x04 cut", "workbook"),
+        ("a;b\n1.234;5\n", "line 2.*ambiguous"),
+        ("a,b\n1,2\n1,2,3\n4,5\n", "line 3 has 3 cells"),
+        ('a,b\n1,"x\n2,y\n3,z\n', "quotation mark"),
+        ("rsrp,rsrp\n-80,-90\n", "two different columns"),
+        ("time,a\n01/02/2024 10:00,1\n02/02/2024 10:00,2\n", "COLUMN:dmy"),
+        ('{"a":' * 100 + "1" + "}" * 100, "levels deep"),
+        ("a," * 6000 + "\n1\n", "5,000 columns"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_bad_files_are_refused_with_the_cause(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_a_gzip_bomb_is_refused(read):
+    with pytest.raises(InputError, match="unpacked"):
+        read(gzip.compress(b"0" * 10**7) * 20)
+
+
+def test_a_workbook_is_read_below_its_title_unless_a_far_cell_makes_it_huge(tmp_path):
+    path = tmp_path / "log.xlsx"
+    EXPECTED.to_excel(path, index=False, startrow=2)
+    pd.testing.assert_frame_equal(read_table(path).frame, EXPECTED)
+    assert read_table(path).place(0) == "log.xlsx, row 4"
+    with pd.ExcelWriter(path, mode="a") as writer:
+        writer.book.active["XFD1000000"] = 1
+    with pytest.raises(InputError, match="used range"):
+        read_table(path)
+
+
+def test_units_are_converted(read):
+    table = read("Speed (km/h),Freq,Rate,Latency (s)\n36,3.5,100 Kbps,0.25\n", wanted=["latency_ms", "rate"])
+    assert table.frame.to_dict("records") == [{"rate_mbps": 0.1, "latency_s": 0.25}]
+    assert table.numbers("latency_ms")[0] == 250
+    table = read("v,Freq\n36,3.5\n", column={"speed_kmh": "V"}, remembered={"mcs": "absent"})
+    assert table.frame.iloc[0].tolist() == pytest.approx([10, 3.5e9])
+
+
+def test_impossible_and_stray_cells_are_counted_and_many_are_an_error(read):
+    table = read("RSRP,CQI\n-200,1\n-170,1835\n-80,oops\n-80,4\n-80,5\n")
+    assert table.notes.blanked == {"impossible RSRP": 1, "impossible CQI": 1, "CQI is not a number": 1}
+    with pytest.raises(InputError, match="line 4: CQI is 'x'"):
+        read("CQI,a\n1,1\n\nx,1\ny,1\n").numbers("cqi")
+
+
+@pytest.mark.parametrize("labels", [["9007199254740992", "9007199254740993"], ["1.1", "1.10"], ["7", "007"]])
+def test_identifiers_do_not_merge(read, labels):
+    assert read(f"vehicle,x\n{labels[0]},1\n{labels[1]},2\n").text("vehicle").tolist() == labels
+
+
+def test_where_ignores_case_and_lists_the_values(read):
+    assert read(CLEAN, where={"SITE": "köln", "mcs": "7.0"}).place(0) == "log.csv, line 3"
+    with pytest.raises(InputError, match="Köln, Málaga"):
+        read(CLEAN, where={"site": "Oslo"})
+
+
+def test_a_file_given_twice_is_one_source_and_frames_stay_untouched(tmp_path):
+    (tmp_path / "a.csv").write_text("rsrp\n-80\n")
+    frame = pd.DataFrame({"rsrp": [-200.0]}, index=pd.to_datetime(["1970-01-02"]))
+    table = read_table([tmp_path, tmp_path / "a.csv", frame])
+    assert table.source.tolist() == [0, 1]
+    assert table.numbers("time")[1] == 86_400
+    assert frame["rsrp"].iloc[0] == -200
+
+
+def test_srsran_json_is_read_in_both_shapes(read):
+    ue = {"rnti": 1, "cqi": 12, "dl_mcs": 20, "dl_nof_ok": 5, "dl_nof_nok": 0}
+    messages = [
+        {"timestamp": 1.0, "ue_list": [{"ue_container": ue}]},
+        {"timestamp": 2.0, "du": {}},
+        {"timestamp": 3.0, "cells": [{"ue_list": [ue | {"dl_mcs": 0, "dl_nof_ok": 0}]}]},
+    ]
+    table = read("\n".join(map(json.dumps, messages)))
+    np.testing.assert_array_equal(table.frame[["time", "mcs"]], [[1, 20], [3, np.nan]])
+    assert table.notes.dropped == {"message without UE metrics": 1}
+
+
+@given(
+    st.datetimes(datetime(2001, 1, 1), datetime(2060, 1, 1)),
+    st.sampled_from(
+        ["%Y.%m.%d_%H.%M.%S", "%FT%T%z", "%m/%d/%Y %I:%M:%S %p", "%d %B %Y %T", "%c", "%Y%m%d%H%M%S"]
+    ),
+)
+def test_stamps_agree_with_the_standard_library(moment, form):
+    moment = moment.replace(microsecond=0, tzinfo=UTC)
+    table = read_table(pd.DataFrame({"Timestamp": [moment.strftime(form)]}), time="Timestamp:mdy")
+    assert table.numbers("time")[0] == moment.timestamp()
+
+
+@given(st.lists(st.integers(-(10**10), 10**10), min_size=1, max_size=8), st.sampled_from([",.", ".,", " ,"]))
+def test_grouped_numbers_keep_their_value(read, cents, marks):
+    cells = [f"{n / 100:,.2f}".translate(str.maketrans(",.", marks)) for n in cents]
+    table = read("n;amount\n" + "".join(f"1;{cell}\n" for cell in cells))
+    assert table.numbers("amount").tolist() == [n / 100 for n in cents]
+
+
+@given(
+    st.lists(st.sampled_from(["Rate", "DL", " ", "_", "(ms)", "[Mbps]", "%", "km/h", "x", "2"]), max_size=5)
+)
+def test_naming_twice_changes_nothing(words):
+    name = plain_name("".join(words))
+    assert plain_name(name) == name
+
+
+@given(st.text('ab1.,;"\n -{', max_size=40))
+def test_any_text_gives_a_table_that_adds_up_or_a_clear_error(read, content):
+    try:
+        table = read(content)
+    except InputError as error:
+        assert "log.csv" in str(error)
+    else:
+        assert table.notes.rows_used == len(table.frame) == len(table.source)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".tsv", ".parquet"])
+def test_what_is_written_reads_back(tmp_path, suffix):
+    frame = EXPECTED.assign(service=["=1+1", 'a,"b"\nc', "@x"])
+    write_table(frame, tmp_path / f"out{suffix}")
+    pd.testing.assert_frame_equal(read_table(tmp_path / f"out{suffix}").frame, frame)
+
+
+def test_formulas_stay_text_and_negative_numbers_stay_numbers():
+    stream = io.BytesIO()
+    write_csv(pd.DataFrame({"=a": ["=1+1", "-3"], "b": [-1.5, np.nan]}), stream)
+    assert stream.getvalue() == b"'=a,b\n'=1+1,-1.5\n-3,\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "n_rows", "tool"),
+    [
+        ("sutd_nemo", 8736, "Nemo"),
+        ("ucc_gnettrack", 27_591, "G-NetTrack"),
+        ("tractor_srsran_kpm", 10_685, "SCOPE"),
+    ],
+)
+def test_real_exports_are_recognised_and_whole(data, path, n_rows, tool):
+    table = read_table(data / "mcs" / "logs" / path)
+    assert len(table.frame) == n_rows
+    assert tool in table.notes.remarks[0]
