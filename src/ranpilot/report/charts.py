@@ -138,7 +138,7 @@ def draw_bars(sheet: Sheet, figure: Bars, policies: Looks) -> None:
 
     reach = np.append(bars.ravel(), 0.0)
     low, high = np.nanmin(reach), np.nanmax(reach)
-    spare = (0.09 if upright else 0.2) if write else 0.04
+    spare = (0.09 if upright else 0.18) if write else 0.04
     ends = np.array([low - spare * (high - low) * (low < 0), high + spare * (high - low) * (high > 0)])
     values = numeric_scale(ends, 6, pad=0)
     if upright:
@@ -222,8 +222,8 @@ def draw_matrix(sheet: Sheet, figure: Matrix) -> None:
     colours = colormaps["RdBu_r" if figure.diverging else "Blues"].with_extremes(bad="#eceef1")
     shades = colours(Normalize(low, high)(values), bytes=True)
 
-    rows = [shorten(name, min(0.3 * sheet.width, 170)) for name in figure.rows]
-    columns = [shorten(name, 120) for name in figure.columns]
+    rows = [shorten(name, min(0.36 * sheet.width, 200)) for name in figure.rows]
+    columns = [shorten(name, 148) for name in figure.columns]
     room = sheet.width - widest(rows) - 15
     cell_width = min(room / n_columns, max(64, 520 / max(n_rows, n_columns)), 640 / n_columns)
     cell_height = min(max(cell_width, 0 if numbered(rows) else 13), 30, 900 / n_rows)
