@@ -16,11 +16,27 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Every fast-math licence except those that assume away NaN and infinity: NaN means "missing" here.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH}
+
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function with Numba, cached on disk and free of the interpreter lock."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH}
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def step_kernel(function: Function) -> Function:
+    """Compile a kernel that neither makes nor returns an array, without counting references to arrays.
+
+    The counting is atomic, and would take most of the time of a small step that is handed many arrays.
+    """
+    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, no_cfunc_wrapper=True)(function))
+
+
+def inner_kernel(function: Function) -> Function:
+    """Compile a `step_kernel` that only other kernels call. With no way in from Python, it compiles sooner."""
+    options = _OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
 
 
