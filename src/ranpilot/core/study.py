@@ -143,6 +143,10 @@ class Study(ABC):
         """Return further JSON data on one policy, such as its scores for each class."""
         return {}
 
+    def extras(self, trials: Mapping[str, Trial]) -> Mapping[str, Any]:
+        """Return further JSON data on the whole comparison, such as the gains in each case."""
+        return {}
+
     def sections(
         self, trials: Mapping[str, Trial], scores: Mapping[str, Score], rival: str
     ) -> Sequence[Section]:

@@ -52,6 +52,7 @@ def compare(task: str, files: Any = None, **options: Any) -> Result:
             headline=study.headline,
             policies=judged.scores,
             sections=study.sections(trials, judged.scores, judged.rival),
+            details=study.extras(trials),
             recommended=judged.recommended,
             rival=judged.rival,
             saved=kept,
