@@ -204,3 +204,13 @@ def test_real_exports_are_recognised_and_whole(data, path, n_rows, tool):
     table = read_table(data / "mcs" / "logs" / path)
     assert len(table.frame) == n_rows
     assert tool in table.notes.remarks[0]
+
+
+def test_a_row_of_stated_gaps_keeps_its_place(read):
+    assert len(read("rsrp,sinr\n-,n/a\n-80,3\n").frame) == 2
+
+
+@pytest.mark.parametrize("content", ['// log\n{"a": 1}\n', '{"a": 1}\n{"a": 2,}\n'])
+def test_faulty_json_is_refused_as_json(read, content):
+    with pytest.raises(InputError, match="not valid JSON"):
+        read(content)

@@ -21,7 +21,6 @@ from ranpilot.io.numbers import PLAIN, decimal_mark
 
 _SEPARATORS = "\t;|,"
 _SAMPLE_BYTES = 1 << 16
-_BLANKS = ["", "-", "n/a", "N/A", "NA", "NaN", "nan", "null", "NULL"]
 _LINE = re.compile(rb"[^\r\n]*(?:\r+\n|\n|\r|$)")
 
 
@@ -61,7 +60,7 @@ def _parse(body: Any, separator: str, types: list[Any], on_ragged: Any = None) -
             ignore_empty_lines=False,
             invalid_row_handler=on_ragged,
         ),
-        arrow_csv.ConvertOptions(column_types=dict(zip(names, types, strict=True)), null_values=_BLANKS),
+        arrow_csv.ConvertOptions(column_types=dict(zip(names, types, strict=True)), null_values=[""]),
     )
     return table.columns
 
@@ -72,7 +71,7 @@ def _parse_clean(body: Any, separator: str, headers: list[str], rows: list[list[
     for index, header in enumerate(headers):
         cells = (row[index] for row in rows if len(row) > index)
         plain = all(
-            cell in _BLANKS or (re.match(PLAIN, cell) and abs(float(cell)) < LARGEST_EXACT) for cell in cells
+            not cell or (re.match(PLAIN, cell) and abs(float(cell)) < LARGEST_EXACT) for cell in cells
         )
         labels = holds_labels(match[0] if (match := known_as(header)) else plain_name(header))
         types.append(pa.float64() if plain and not labels else pa.string())

@@ -17,7 +17,7 @@ class Export:
     units
         The unit of headers that state none.
     barred
-        Headers, exactly as the tool writes them, that look like a known column but are not.
+        Headers, exactly as written, that look like a known column but are not.
     samples
         Headers that count the transmissions behind `mcs`; where all are 0, it is no decision.
     """
@@ -66,7 +66,7 @@ EXPORTS = {
             "drbrlcsdutransmittedvolumedl": "kbit",
             "drbrlcsdutransmittedvolumeul": "kbit",
         },
-        barred=("RSRP", "RSRQ", "CQI"),
+        barred=("RSRP", "RSRQ", "CQI", "rsrp", "rsrq"),
     ),
 }
 

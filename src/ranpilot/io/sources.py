@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from ranpilot.io.delimited import read_delimited
 from ranpilot.io.limits import MAX_BYTES, MAX_CELLS, MAX_FILES, check_limit, check_shape, read_bytes
 from ranpilot.io.records import read_records
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
 # JSON below a comment or a code fence is refused as JSON, rather than misread as CSV.
 _JSON_START = re.compile(rb'\s*(?:(?://|#|```)[^\n]*\n\s*){0,20}(\{\s*["}]|\[\s*[\[\]{])')

@@ -1,5 +1,6 @@
 """Time stamps in every usual form, as seconds. Stamps without a zone are taken as UTC."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -24,6 +25,7 @@ _CLOCK = (
 )
 _DATE = r"(?P<a>\d{1,4})[-/. ](?P<b>\d{1,2})[-/. ](?P<c>\d{1,4})"
 _STAMP = rf"^{_DATE}(?:(?:[t_,\s-]+|\sat\s){_CLOCK})?$"
+_G_NETTRACK = r"\d{4}\.\d\d\.\d\d_\d\d\.\d\d\.\d\d"
 _SPREADSHEET_EPOCH_DAYS = 25_569
 
 
@@ -118,9 +120,13 @@ def seconds_from_text(cells: Cells, order: str, place: Callable[[int], str]) -> 
 
     `order` is "dmy", "mdy", or "" to decide it from the whole column.
     """
+    iso = cells
+    if re.fullmatch(_G_NETTRACK, cells[0].as_py() or ""):
+        for position, mark in ((4, "-"), (7, "-"), (10, " "), (13, ":"), (16, ":")):
+            iso = pc.utf8_replace_slice(iso, position, position + 1, mark)
     for zone in (None, "UTC"):
         try:
-            seconds = seconds_from_native(pc.cast(cells, pa.timestamp("ns", zone)))
+            seconds = seconds_from_native(pc.cast(iso, pa.timestamp("ns", zone)))
             return seconds, np.zeros(len(seconds), dtype=bool), ""
         except pa.ArrowInvalid:
             continue

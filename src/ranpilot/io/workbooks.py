@@ -55,7 +55,7 @@ def read_workbook(content: bytes, name: str) -> Sheet:
         _check_size(content, name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        pages = [book.get_sheet_by_name(title) for title in titles]
+        pages = [book.get_sheet_by_name(title, load_merged_cells=False) for title in titles]
         page = max(pages, key=lambda page: page.height * page.width)
         rows = page.to_python(skip_empty_area=False)
     except InputError:
