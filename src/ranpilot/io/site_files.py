@@ -49,7 +49,7 @@ def read_sites(
     if isinstance(source, str | os.PathLike) and holds_layer(Path(source)):
         table, crs = _point_table(Path(source), crs, column)
     else:
-        table = read_table(source, column=column)
+        table = read_table(source, remembered=column)
     if len(table.frame) > MOST_SITES:
         raise InputError(
             f"{table.notes.sources[0]} has more than {MOST_SITES:,} sites, the limit. Keep one city."
@@ -76,7 +76,7 @@ def _point_table(path: Path, crs: str | None, column: Mapping[str, str]) -> tupl
     attributes = pd.DataFrame([layer.attributes[index] for index in feature])
     kept = [name for name in attributes if (known_as(str(name)) or ("",))[0] not in POSITION_COLUMNS]
     table = read_table(
-        attributes[kept].assign(x_m=shapely.get_x(points), y_m=shapely.get_y(points)), column=column
+        attributes[kept].assign(x_m=shapely.get_x(points), y_m=shapely.get_y(points)), remembered=column
     )
     table.notes.sources = [path.name]
     return table, layer.crs(crs)

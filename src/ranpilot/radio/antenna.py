@@ -9,11 +9,14 @@ from ranpilot.core.arrays import Array
 
 @dataclass(frozen=True, kw_only=True)
 class Sector:
-    """A main lobe that is parabolic in dB, with half-power widths; `floor_db` is the deepest attenuation."""
+    """A main lobe that is parabolic in dB, with half-power widths; `floor_db` is the deepest attenuation.
 
-    gain_dbi: float = 14.0
+    Gain and widths default to the standard's. Its floor is 30 dB, but scattering fills in the back lobe.
+    """
+
+    gain_dbi: float = 8.0
     width_deg: float = 65.0
-    vertical_width_deg: float = 20.0
+    vertical_width_deg: float = 65.0
     floor_db: float = 25.0
 
     def gain_db(

@@ -98,7 +98,12 @@ def _budget(settings: MapSettings, city: City) -> LinkBudget:
         channel=channel,
         power_dbm=usual_dbm if settings.power_dbm is None else settings.power_dbm,
         path_model=PRESETS[settings.preset]._replace(waveguiding_db=settings.waveguiding_db),
-        sector=Sector(gain_dbi=settings.gain_dbi, width_deg=settings.beamwidth_deg),
+        sector=Sector(
+            gain_dbi=settings.gain_dbi,
+            width_deg=settings.beamwidth_deg,
+            vertical_width_deg=settings.vertical_beamwidth_deg,
+            floor_db=settings.front_to_back_db,
+        ),
         **{name: getattr(settings, name) for name in same.split()},
     )
 

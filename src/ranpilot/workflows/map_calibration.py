@@ -26,7 +26,8 @@ METRICS = (
     Metric(key="std_db", label="Standard deviation", higher_is_better=False, unit="dB"),
     Metric(key="bias_db", label="Mean error", higher_is_better=False, unit="dB"),
 )
-_BLOCKS_ACROSS = 8
+_BLOCK_M = 100.0  # twice the distance over which shadowing decorrelates
+_FEWEST_BLOCKS_ACROSS = 4
 _SMALLEST_EXTENT_M = 50.0
 _SUSPECT_INDOOR_SHARE = 0.1
 
@@ -82,7 +83,8 @@ def calibrate(city: City, budget: LinkBudget, settings: MapSettings) -> Calibrat
         "calibrated": (shortfall_db, predicted["path_terms"]),
         "distance-law": (measured_dbm - predicted["free_space_dbm"], predicted["distance_terms"]),
     }
-    block = map_blocks(xy_m[:, 0], xy_m[:, 1], _BLOCKS_ACROSS)
+    n_across = max(_FEWEST_BLOCKS_ACROSS, int(np.ptp(xy_m, axis=0).max() / _BLOCK_M))
+    block = map_blocks(xy_m[:, 0], xy_m[:, 1], n_across)
     split = cross_validation(block, by="map block", seed=settings.seed)
     errors_db, fits = {"uncalibrated": -shortfall_db}, {}
     for name, (wanted_db, terms) in problems.items():
@@ -126,7 +128,7 @@ def _measure(totals: Totals) -> dict[str, float]:
 def _read_readings(city: City, settings: MapSettings) -> tuple[Table, Array, Array]:
     """Return the usable readings with their positions and cells; all cells are -1 if the table names none."""
     wanted = (*POSITION_COLUMNS, "rsrp_dbm", "site", "cell")
-    table = read_table(settings.measurements, column=settings.column, wanted=wanted)
+    table = read_table(settings.measurements, remembered=settings.column, wanted=wanted)
     table.need("rsrp_dbm", "the measured RSRP")
     xy_m, _ = read_positions(table, city.frame, crs_option(settings.crs), near=city.bounds)
     index_of = {name: index for index, name in enumerate(city.sites.names)}

@@ -211,7 +211,10 @@ def _assumptions(budget: LinkBudget, sites: list[dict[str, Any]]) -> Section:
             "Carrier",
             f"{budget.bandwidth_hz / 1e6:g} MHz: {budget.n_prb} resource blocks at {budget.spacing_hz / 1e3:g} kHz",
         ],
-        ["Antennas", f"Isotropic, or with an azimuth {sector.gain_dbi:g} dBi and {sector.width_deg:g}° wide"],
+        [
+            "Antennas",
+            f"Isotropic, or with an azimuth {sector.gain_dbi:g} dBi and {sector.width_deg:g}° by {sector.vertical_width_deg:g}°",
+        ],
         ["Users", f"Outdoors, {budget.ue_height_m:g} m high, noise figure {budget.noise_figure_db:g} dB"],
         ["Receiver", f"{budget.receiver_loss_db:g} dB short of an ideal LDPC decoder; no fading"],
     ]
