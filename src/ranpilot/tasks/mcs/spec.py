@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from ranpilot.core.task import Task, Verb
 from ranpilot.tasks.mcs.logs.settings import LogSettings, ReproduceSettings, SimulateSettings
+from ranpilot.tasks.mcs.loop.settings import LoopSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class McsSettings(LogSettings):
+class McsSettings(LoopSettings, LogSettings):
     """`compare mcs` imitates a log when it is given one, and runs the closed loop otherwise."""
 
 
@@ -38,5 +39,8 @@ TASK = Task(
         "table-classifier": "logs.policies:Classifier",
         "lookup-correction": "logs.policies:Correction",
         "log-forecast": "logs.history:Forecast",
+        "link": "loop.policies:LinkPolicy",
     },
+    world="loop.world:build_world",
+    demo={"sinr_from": "map", "effort": "quick", "links": 40, "slots": 3000},
 )

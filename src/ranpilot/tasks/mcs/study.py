@@ -2,11 +2,32 @@
 
 from collections.abc import Sequence
 
-from ranpilot.core.settings import Source
+from ranpilot.core.errors import InputError
+from ranpilot.core.settings import Source, flag, options_of
 from ranpilot.core.study import Study
+from ranpilot.tasks.mcs.logs.settings import LogSettings
+from ranpilot.tasks.mcs.loop.settings import LoopSettings
 from ranpilot.tasks.mcs.spec import TASK, McsSettings
 
 
 def build_study(files: Sequence[Source], settings: McsSettings) -> Study:
     """Return the study of the given logs, or of the simulator without any."""
+    _refuse_other_mode(settings, on_logs=bool(files))
     return TASK.resolve("logs.study:build_study" if files else "loop.study:build_study")(files, settings)
+
+
+def _refuse_other_mode(settings: McsSettings, *, on_logs: bool) -> None:
+    remembered = settings.remembered
+    if remembered and on_logs and remembered.target is None:
+        raise InputError("--model was trained in the closed loop. Score it there, without a log.")
+    if remembered and not on_logs and remembered.target is not None:
+        raise InputError(f"--model was trained on a log. Give logs with a {remembered.target} column.")
+    fitting = {setting.name for setting in options_of(LogSettings if on_logs else LoopSettings)}
+    for name, value in settings.given().items():
+        if name not in fitting:
+            option = flag(f"no_{name}" if value is False else name)
+            raise InputError(
+                f"{option} belongs to the closed loop, which reads no log. Leave out the option or the files."
+                if on_logs
+                else f"{option} applies to a log, and none is given. Name a file, or leave the option out."
+            )

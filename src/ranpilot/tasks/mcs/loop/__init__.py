@@ -1,0 +1,1 @@
+"""Link adaptation in a simulated closed loop."""

@@ -1,0 +1,138 @@
+"""Streams the channel of some links, a block of slots at a time. No policy's choice can change it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranpilot.core.arrays import Columns, Floats, Ints
+from ranpilot.core.jit import kernel, keyed_normal, keyed_uniform
+from ranpilot.core.random import seed_for
+from ranpilot.radio.fading import doppler_hz, fade
+from ranpilot.radio.units import from_db, to_db
+from ranpilot.tasks.mcs.loop.carrier import Carrier
+from ranpilot.tasks.mcs.loop.settings import LoopSettings
+
+BLOCK_SLOTS = 2048
+DECORRELATION_M = 37.0
+_SHADOW_SLOTS = 8  # shadowing holds this long, which is 13 cm at 120 km/h and 30 kHz
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    """Some downlink slots of some links. `slot` has shape (steps,), and the others (links, steps).
+
+    Attributes
+    ----------
+    luck
+        A standard normal draw: a block is decoded if SINR + sigma * luck exceeds its `snr50_db`.
+    cqi
+        What the device measures in the slot, or -1. The base station learns it later.
+    """
+
+    slot: Ints
+    sinr_db: Floats
+    luck: Floats
+    cqi: Ints
+
+
+@dataclass(frozen=True, kw_only=True)
+class Channel:
+    """The channel of a run. `trace_db` holds a recorded SINR for each slot, for the links that replay it.
+
+    Links are columns: `key` (which draws a link meets), `mean_db`, `bias_db`, `speed_mps`, `diverse`,
+    `burst_db`, `burst_s` and `trace_start` (-1 for a simulated link).
+    """
+
+    settings: LoopSettings
+    carrier: Carrier
+    trace_db: Floats
+
+    def blocks(self, links: Columns, n_slots: int) -> Iterator[Block]:
+        """Yield the links' downlink slots in order."""
+        settings, downlink = self.settings, self.carrier.downlink
+        luck_key, noise_key = (seed_for(settings.seed, "link", name) for name in ("decoding", "reports"))
+        slow = np.zeros((len(links["key"]), 2))
+        last_report = -1
+        for first in range(0, n_slots, BLOCK_SLOTS):
+            every = np.arange(first, min(first + BLOCK_SLOTS, n_slots))
+            steps = np.flatnonzero(downlink[every % len(downlink)])
+            if not len(steps):
+                return
+            slot = every[steps]
+            sinr_db = np.take(self._sinr_db(links, every, slow), steps, axis=1)
+            report = slot // settings.cqi_period_slots
+            due = np.flatnonzero(np.diff(report, prepend=last_report))
+            last_report = report[-1]
+            error_db = settings.cqi_noise_db * _normals(noise_key, links["key"], slot[due])
+            measured_db = sinr_db[:, due] + links["bias_db"][:, None] + error_db
+            cqi = np.full(sinr_db.shape, -1, dtype=np.int8)
+            cqi[:, due] = np.searchsorted(self.carrier.cqi_edges_db, measured_db, side="right")
+            yield Block(slot=slot, sinr_db=sinr_db, luck=_normals(luck_key, links["key"], slot), cqi=cqi)
+
+    def _sinr_db(self, links: Columns, slots: Ints, slow: Floats) -> Floats:
+        """Return each layer's effective SINR in consecutive slots, and move the slow processes on."""
+        settings, slot_s, first = self.settings, self.carrier.slot_s, int(slots[0])
+        shadow_key, burst_key, fading_key = (
+            seed_for(settings.seed, "link", name) for name in ("shadowing", "bursts", "fading")
+        )
+        turns = doppler_hz(links["speed_mps"], settings.carrier_hz) * slot_s
+        memory = np.exp(-links["speed_mps"] * slot_s * _SHADOW_SLOTS / DECORRELATION_M)
+        mean_lin, burst_lin = from_db(links["mean_db"]) / settings.layers, from_db(-links["burst_db"])
+        sinr_lin = np.repeat(mean_lin[:, None], len(slots), axis=1)
+        for index, (key, row) in enumerate(zip(links["key"], sinr_lin, strict=True)):
+            if links["burst_db"][index]:
+                renewal = -math.expm1(-slot_s / (links["burst_s"][index] * (1 - settings.burst_share)))
+                _burst(
+                    burst_key, key, first, settings.burst_share, renewal, burst_lin[index], slow[index], row
+                )
+            if links["trace_start"][index] >= 0:
+                row *= from_db(self.trace_db[links["trace_start"][index] + slots])
+                continue
+            _shadow(shadow_key, key, first, settings.shadowing_db, memory[index], slow[index], row)
+            branches = (settings.subbands, settings.antennas) if links["diverse"][index] else (1, 1)
+            fade(fading_key, key, turns[index], first, *branches, row)
+        return to_db(sinr_lin.astype(np.float32))
+
+
+@kernel
+def _normals(key: int, links: Ints, slots: Ints) -> Floats:
+    draws = np.empty((len(links), len(slots)), dtype=np.float32)
+    for row in range(len(links)):
+        for column in range(len(slots)):
+            draws[row, column] = keyed_normal(key, links[row], slots[column])
+    return draws
+
+
+@kernel
+def _shadow(
+    key: int, link: int, first: int, spread_db: float, memory: float, slow: Floats, sinr_lin: Floats
+) -> None:
+    """Apply log-normal shadowing whose correlation falls exponentially with distance (Gudmundson, 1991)."""
+    for start in range(0, len(sinr_lin), _SHADOW_SLOTS):
+        kept = memory if first + start else 0.0
+        slow[0] = kept * slow[0] + math.sqrt(1 - kept * kept) * keyed_normal(key, link, first + start)
+        gain_lin = 10 ** (spread_db * slow[0] / 10)
+        for step in range(start, min(start + _SHADOW_SLOTS, len(sinr_lin))):
+            sinr_lin[step] *= gain_lin
+
+
+@kernel
+def _burst(
+    key: int,
+    link: int,
+    first: int,
+    share: float,
+    renewal: float,
+    gain_lin: float,
+    slow: Floats,
+    sinr_lin: Floats,
+) -> None:
+    """Apply on-off interference: with probability `renewal`, a slot draws afresh whether it is on."""
+    for step in range(len(sinr_lin)):
+        slot = first + step
+        if slot == 0 or keyed_uniform(key, link, 2 * slot) < renewal:
+            slow[1] = keyed_uniform(key, link, 2 * slot + 1) < share
+        if slow[1]:
+            sinr_lin[step] *= gain_lin

@@ -1,0 +1,150 @@
+"""The links of a run: their cases, where their mean SINR comes from, and which are held out."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranpilot.core.arrays import Columns, Floats, concatenate
+from ranpilot.core.errors import InputError
+from ranpilot.core.notes import DataNotes
+from ranpilot.core.random import stream
+from ranpilot.tasks.mcs.loop.carrier import Carrier
+from ranpilot.tasks.mcs.loop.channel import Channel
+from ranpilot.tasks.mcs.loop.settings import SPEEDS_KMH, LoopSettings
+
+_ROLES = ("scoring", "tuning", "practice")
+_KEYS_A_ROLE = 10**6
+_LEAST_STRETCHES = 8
+
+
+@dataclass(frozen=True)
+class Case:
+    """One speed with one kind of fading, or a recorded trace."""
+
+    speed_kmh: float
+    fading: str
+
+    @property
+    def name(self) -> str:
+        """The case in words."""
+        return "the trace" if self.fading == "recorded" else f"{self.speed_kmh:g} km/h {self.fading}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    """Where links come from. `pixels_db` holds the radio map's SINRs, if they are the source."""
+
+    channel: Channel
+    cases: tuple[Case, ...]
+    n_slots: int
+    pixels_db: Floats | None
+    notes: DataNotes
+
+    @classmethod
+    def of(cls, settings: LoopSettings) -> "Scenario":
+        """Read the city or the trace that the settings name, if any."""
+        carrier = Carrier.of(settings)
+        cases = tuple(
+            Case(speed, fading) for fading in settings.fading for speed in sorted(settings.speed_kmh)
+        )
+        n_slots, pixels_db, trace_db, notes = settings.slots, None, np.empty(0), DataNotes(unit="links")
+        if settings.cqi_trace is not None:
+            from ranpilot.tasks.mcs.loop.data import read_trace
+
+            cqi, notes = read_trace(settings.cqi_trace)
+            cases, trace_db = (Case(0.0, "recorded"),), carrier.cqi_levels_db[cqi]
+            n_slots = min(n_slots, len(cqi) // (2 * _LEAST_STRETCHES))
+            if n_slots < settings.least_slots:
+                raise InputError(
+                    f"{notes.sources[0]} gives links of only {n_slots} slots, too few for this CQI period and "
+                    "delay. Give a longer trace."
+                )
+        elif settings.on_map:
+            pixels_db, notes = _covered_pixels_db(settings, carrier)
+        notes.simulated = True
+        channel = Channel(settings=settings, carrier=carrier, trace_db=trace_db)
+        return cls(channel=channel, cases=cases, n_slots=n_slots, pixels_db=pixels_db, notes=notes)
+
+    @property
+    def n_stretches(self) -> int:
+        """How many links fit end to end into each half of the trace; 0 without one."""
+        return len(self.channel.trace_db) // (2 * self.n_slots)
+
+    def links(self, role: str, count: int) -> Columns:
+        """Return `count` links for each case: the same links in each, so that only speed and fading differ.
+
+        Besides what `Channel` needs, the columns are `case` and `group`. Scoring meets the second half of
+        a trace, and the other roles its first half.
+        """
+        settings = self.channel.settings
+        share = stream(settings.seed, "link", role, "mean").random(count)
+        number = np.arange(count)
+        links = {
+            "key": number + _KEYS_A_ROLE * _ROLES.index(role),
+            "group": number,
+            "mean_db": settings.sinr_db[0] + share * (settings.sinr_db[1] - settings.sinr_db[0]),
+            "bias_db": settings.cqi_bias_db * stream(settings.seed, "link", role, "bias").normal(size=count),
+            "burst_db": np.full(count, settings.burst_db),
+            "burst_s": np.full(count, settings.burst_s),
+            "trace_start": np.full(count, -1),
+        }
+        if self.pixels_db is not None:
+            links["mean_db"] = self.pixels_db[(share * len(self.pixels_db)).astype(int)]
+        if self.n_stretches:
+            links["group"] = number % self.n_stretches
+            links["mean_db"] = 2 * share - 1  # a CQI fixes the SINR only to within its step of about 2 dB
+            links["trace_start"] = (links["group"] + self.n_stretches * (role == "scoring")) * self.n_slots
+        return concatenate(
+            [
+                links
+                | {
+                    "case": np.full(count, index),
+                    "speed_mps": np.full(count, case.speed_kmh / 3.6),
+                    "diverse": np.full(count, float(case.fading == "diverse")),
+                }
+                for index, case in enumerate(self.cases)
+            ]
+        )
+
+    def practice_links(self, count: int) -> Columns:
+        """Return the links that learners train on. They do not depend on the cases that are scored.
+
+        Half have the three standard speeds and the rest any speed, with either fading. Some have SINRs or
+        bursts that the scenario lacks, so that a model copes with them. With a trace, half replay it.
+        """
+        links = {name: values[:count].copy() for name, values in self.links("practice", count).items()}
+        draws = stream(self.channel.settings.seed, "link", "practice", "mix").random((8, count))
+        any_kmh = np.exp(draws[0] * math.log(300))
+        links["speed_mps"] = np.where(draws[1] < 0.6, np.resize(SPEEDS_KMH, count), any_kmh) / 3.6
+        links["diverse"] = (np.arange(count) // len(SPEEDS_KMH) % 2).astype(np.float64)
+        unusual = draws[2] < (0.5 if self.n_stretches else 0.12)
+        links["mean_db"][unusual] = -4 + 34 * draws[3, unusual]
+        links["trace_start"][unusual] = -1
+        bursty = (draws[4] < 0.06) & (links["burst_db"] == 0)
+        links["burst_db"][bursty] = 4 + 16 * draws[5, bursty]
+        links["burst_s"][bursty] = 0.05 + 0.25 * draws[6, bursty]
+        return links
+
+
+def _covered_pixels_db(settings: LoopSettings, carrier: Carrier) -> tuple[Floats, DataNotes]:
+    """Return the sorted SINRs of the outdoor pixels at which MCS 0 meets the target, and the city's notes."""
+    from ranpilot.io.city_files import load_city
+    from ranpilot.radio.coverage import radio_map
+    from ranpilot.radio.reception import LinkBudget
+
+    city = load_city(settings, "rooftop")
+    budget = LinkBudget(carrier_hz=settings.carrier_hz, bandwidth_hz=settings.bandwidth_hz)
+    sinr_db = radio_map(city, budget).columns["sinr_db"].astype(np.float64) - budget.receiver_loss_db
+    covered = sinr_db >= carrier.needed_db[0]
+    if not covered.any():
+        raise InputError(
+            f"No outdoor pixel has the {carrier.needed_db[0]:.1f} dB that MCS 0 needs. Check the sites' "
+            "positions and power with ranpilot map."
+        )
+    remark = (
+        f"Each link has the SINR of a random outdoor pixel of the radio map, less {budget.receiver_loss_db:g} dB "
+        f"of receiver loss. {1 - covered.mean():.1%} of the pixels are out of coverage and get no link."
+    )
+    notes = DataNotes(unit="links", sources=city.notes.sources, remarks=[*city.notes.remarks, remark])
+    return np.sort(sinr_db[covered]), notes

@@ -1,0 +1,259 @@
+"""The closed-loop comparison: every policy over the same links, at a sweep of BLER targets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from threading import Lock
+from typing import Any, cast
+
+import numpy as np
+
+from ranpilot.core.arrays import Columns, Ints, concatenate, take
+from ranpilot.core.errors import InputError
+from ranpilot.core.figures import Section
+from ranpilot.core.findings import Score
+from ranpilot.core.notes import LeakCheck, SplitNotes
+from ranpilot.core.policy import Kind, Policy
+from ranpilot.core.settings import Source, by_effort
+from ranpilot.core.study import Fold, Recipe, Replay, Roles, Split, Totals, Trial, World
+from ranpilot.evaluate.rollout import LoopStudy
+from ranpilot.tasks.mcs.loop import train
+from ranpilot.tasks.mcs.loop.cases import CaseScores
+from ranpilot.tasks.mcs.loop.figures import sections
+from ranpilot.tasks.mcs.loop.layout import AIM
+from ranpilot.tasks.mcs.loop.metrics import (
+    GOODPUT,
+    HARQ_GOODPUT,
+    HARQ_SWEEP,
+    METRICS,
+    SWEEP,
+    TOLERANCE,
+    Scoring,
+)
+from ranpilot.tasks.mcs.loop.policies import LinkPolicy
+from ranpilot.tasks.mcs.loop.scenario import Scenario
+from ranpilot.tasks.mcs.loop.settings import LoopSettings
+from ranpilot.tasks.mcs.loop.simulator import run_totals
+from ranpilot.tasks.mcs.loop.tuning import Axes, Tuner
+from ranpilot.tasks.mcs.loop.world import LinkWorld, feedback_rows
+
+_PAPER = {
+    "paper-mlp2": "net with two hidden layers",
+    "paper-svm": "SVM",
+    "paper-forest": "random forest",
+    "paper-bagged-knn": "bagged nearest neighbours",
+}
+# What a policy's tables and timing were made for.
+_REMEMBERED = (
+    "mcs_table",
+    "bler_target",
+    "bandwidth_hz",
+    "numerology",
+    "layers",
+    "tdd_pattern",
+    "delay_slots",
+    "cqi_period_slots",
+)
+_STEPPING_WINDOW_S = 0.05
+_REPLAY_SLOTS = 2500
+
+
+def build_study(files: Sequence[Source], settings: LoopSettings) -> "LinkStudy":
+    """Return the closed-loop study; it takes no files."""
+    remembered = settings.remembered
+    if remembered and remembered.options.get("mcs_table", settings.mcs_table) != settings.mcs_table:
+        raise InputError(
+            f"--model chooses from MCS table {remembered.options['mcs_table']}, and --mcs-table is "
+            f"{settings.mcs_table}. Leave the option out, or train a model for that table."
+        )
+    return LinkStudy(Scenario.of(settings))
+
+
+class LinkStudy(LoopStudy):
+    """Units are links: first those that rules are tuned on, then those that are scored."""
+
+    headline = GOODPUT.key
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, self.channel, self.scoring = scenario, scenario.channel, Scoring.of(scenario)
+        self.settings = settings = scenario.channel.settings
+        n_cases = len(scenario.cases)
+        n_scored = settings.links or max(100, 600 // n_cases)
+        n_tuned = max(
+            by_effort(settings.effort, 16, 32, 100), by_effort(settings.effort, 48, 192, 600) // n_cases
+        )
+        tuning, scored = scenario.links("tuning", n_tuned), scenario.links("scoring", n_scored)
+        self.links = concatenate([tuning, scored])
+        self.links["group"][len(tuning["key"]) :] += n_tuned
+        self.split = self._split(len(tuning["key"]), len(np.unique(scored["group"])))
+        self.metrics = [metric for metric in METRICS if not (settings.harq and metric is HARQ_GOODPUT)]
+        options = {name: getattr(settings, name) for name in _REMEMBERED}
+        self.roles = Roles(series=("link",), time="slot", options=options)
+        self.data = scenario.notes
+        if not scenario.n_stretches:
+            self.data.rows_read = len(self.links["key"])
+        self.data.remarks.append(self._description(n_scored))
+        self.caveats = [
+            "The trace sets the SINR; reports and block errors are simulated from it."
+            if scenario.n_stretches
+            else "The channel and the receiver are simulated.",
+            "The policies oai and thompson, and the paper's classifiers in a closed loop, are reconstructed.",
+        ]
+        self._lock = Lock()
+
+    def recipes(self) -> Sequence[Recipe]:
+        """Return the rules, the paper's classifiers, the learners and the oracle."""
+        window = {"window_slots": _STEPPING_WINDOW_S / self.channel.carrier.slot_s}
+        plain = partial(train.plain_policy, self.channel)
+        makers: dict[str, tuple[Kind, str, Callable[[], Policy]]] = {
+            "illa": ("rule", "The highest MCS that the latest CQI supports.", lambda: plain("illa")),
+            "olla": (
+                "rule",
+                "The latest CQI plus an offset that ACKs steer; its step and start are tuned for each case.",
+                lambda: self._tuned(plain("olla", step_db=0.1), train.OLLA_AXES),
+            ),
+            "olla-averaged": (
+                "rule",
+                "The outer loop on an average of the CQI, whose weight is tuned for each case too.",
+                lambda: self._tuned(plain("olla", step_db=0.1), train.AVERAGED_AXES),
+            ),
+            "oai": (
+                "rule",
+                "OpenAirInterface's rule: one MCS up or down every 50 ms, by the measured BLER.",
+                lambda: self._tuned(plain("stepping", **window), train.STEPPING_AXES, thrifty=True),
+            ),
+            **{
+                name: (
+                    "paper",
+                    f"The paper's {words} on recent CQI, with an outer loop tuned for each case.",
+                    partial(self._classifier, name),
+                )
+                for name, words in _PAPER.items()
+            },
+            "thompson": (
+                "learned",
+                "Latent Thompson sampling: chooses by a draw from its belief in the SINR; tuned for each case.",
+                lambda: self._tuned(
+                    plain("thompson", step_db=0.02, start_db=0.0), train.THOMPSON_AXES, thrifty=True
+                ),
+            ),
+            "learned": (
+                "learned",
+                "One net for all cases forecasts the SINR from CQI and ACKs; the best expected goodput is sent.",
+                lambda: train.fit_forecast(self.scenario),
+            ),
+            "oracle": ("oracle", "Knows each slot's SINR.", lambda: plain("oracle")),
+        }
+        return [
+            Recipe(name=name, kind=kind, summary=summary, fit=lambda _, make=make: make())  # type: ignore[misc]
+            for name, (kind, summary, make) in makers.items()
+        ]
+
+    def roll(self, policy: Policy, units: Ints) -> Columns:
+        """Run a policy at each BLER target of the sweep, and with HARQ if the run has none."""
+        policy, links = cast(LinkPolicy, policy), take(self.links, units)
+        multiples = np.array(SWEEP if self.settings.harq else SWEEP + HARQ_SWEEP)
+        knobs = np.repeat(policy.knobs[None], len(multiples), axis=0)
+        knobs[..., AIM] *= multiples[:, None]
+        harq = self.settings.harq | (np.arange(len(multiples)) >= len(SWEEP))
+        blocks = self.channel.blocks(links, self.scenario.n_slots)
+        return self.scoring.outcome(
+            run_totals(self.channel.carrier, policy, links, blocks, knobs, harq), links
+        )
+
+    def world(self, units: Ints) -> World:
+        """Return the same links for Python to drive."""
+        return LinkWorld(self.scenario, take(self.links, units))
+
+    def tally(self, outcome: Columns) -> Totals:
+        """Sum the links of each case."""
+        return self.scoring.tally(outcome)
+
+    def measure(self, totals: Totals) -> Mapping[str, float]:
+        """Return the scores."""
+        return self.scoring.measure(totals)
+
+    def replay(self, policy: Policy) -> Replay:
+        """Return the feedback and the decisions of the first scored links of every case."""
+        scored = take(self.links, self.split.folds[0].test)
+        links = take(scored, np.flatnonzero(scored["key"] < 2))
+        n_slots = min(self.scenario.n_slots, _REPLAY_SLOTS)
+        rows = feedback_rows(self.channel, cast(LinkPolicy, policy), links, n_slots)
+        return Replay(link=rows.pop("link"), decision=rows.pop("mcs").astype(np.int64), rows=rows)
+
+    def objection(self, name: str, values: Mapping[str, Mapping[str, float]]) -> str | None:
+        """Object to a BLER over the target, or under it where the outer loop shows that it can be reached."""
+        target, bler, worst = self.settings.bler_target, values[name]["bler"], values[name]["worst_case_bler"]
+        if name == "oracle":
+            return None
+        if not min(target, values["olla"]["bler"]) * (1 - TOLERANCE) <= bler <= target * (1 + TOLERANCE):
+            return f"misses the BLER target ({100 * bler:.3g}% for {100 * target:g}%)"
+        if worst > max(target, values["olla"]["worst_case_bler"]) * (1 + 2 * TOLERANCE):
+            return f"misses the BLER target in one case ({100 * worst:.3g}% for {100 * target:g}%)"
+        return None
+
+    def leaks(self, trials: Mapping[str, Trial]) -> LeakCheck:
+        """Say why no score is flattered."""
+        return LeakCheck(
+            text=(
+                "No scored link shares a random draw with a link used for training or tuning.",
+                "Every policy meets the same channel, and all but the oracle see only feedback that has arrived.",
+            )
+        )
+
+    def extras(self, trials: Mapping[str, Trial]) -> Mapping[str, Any]:
+        """Return each case's scores and gains."""
+        return {"cases": self._case_scores(trials).as_json()}
+
+    def sections(
+        self, trials: Mapping[str, Trial], scores: Mapping[str, Score], rival: str
+    ) -> Sequence[Section]:
+        """Return the pictures."""
+        links = take(self.links, self.split.folds[0].test)
+        return sections(self.scenario, links, trials, self._case_scores(trials), scores, rival)
+
+    def _case_scores(self, trials: Mapping[str, Trial]) -> CaseScores:
+        return CaseScores.of(self, self.scenario.cases, trials)
+
+    def _tuned(self, policy: LinkPolicy, axes: Axes, *, thrifty: bool = False) -> LinkPolicy:
+        with self._lock:
+            tuner = self._tuner
+        return tuner.tuned(policy, axes, thrifty=thrifty)
+
+    def _classifier(self, name: str) -> LinkPolicy:
+        with self._lock:
+            examples = self._classifier_examples
+        return self._tuned(
+            train.fit_classifier(name, self.channel, examples), train.CLASSIFIER_AXES, thrifty=True
+        )
+
+    @cached_property
+    def _tuner(self) -> Tuner:
+        return Tuner(self.scenario, take(self.links, self.split.folds[0].train))
+
+    @cached_property
+    def _classifier_examples(self) -> Columns:
+        return train.classifier_examples(self.scenario)
+
+    def _split(self, n_tuned: int, n_groups: int) -> Split:
+        if self.scenario.n_stretches:
+            text = "Policies are trained and tuned on the first half of the trace, and scored on the second."
+            notes = SplitNotes(by="stretch of the trace", n_groups=n_groups, text=text)
+        else:
+            text = f"Rules are tuned on {n_tuned} further links, and learners train on others again."
+            notes = SplitNotes(by="link", n_groups=n_groups, text=text)
+        units = np.arange(len(self.links["key"]))
+        return Split(folds=[Fold(units[:n_tuned], units[n_tuned:])], group=self.links["group"], notes=notes)
+
+    def _description(self, n_scored: int) -> str:
+        settings, scenario = self.settings, self.scenario
+        source = f"a mean SINR of {settings.sinr_db[0]:g} to {settings.sinr_db[1]:g} dB"
+        if scenario.n_stretches:
+            source = "a stretch of the trace each, one value a slot"
+        elif settings.on_map:
+            source = "a mean SINR from the radio map"
+        return (
+            f"Scored: {n_scored} links of {scenario.n_slots:,} slots with {source}, "
+            f"in {', '.join(case.name for case in scenario.cases)}. The carrier has "
+            f"{settings.bandwidth_hz / 1e6:g} MHz and MCS table {settings.mcs_table}. CQI comes every "
+            f"{settings.cqi_period_slots} slots, and feedback {self.channel.carrier.lag} downlink slots late."
+        )
