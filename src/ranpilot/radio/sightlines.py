@@ -17,7 +17,7 @@ from ranpilot.core.jit import kernel
 from ranpilot.core.parallel import run_all
 
 LONGEST_LEG_M = 1000.0
-MOST_SIGHTLINES = 200_000_000
+MOST_SIGHTLINES = 150_000_000
 _CELL_M = 16.0
 _MOST_CELLS_A_SIDE = 2048
 _SMALLEST_TURN = 0.02  # sine; a smaller turn is no corner

@@ -205,6 +205,7 @@ def _site_rows(
 def _assumptions(budget: LinkBudget, sites: list[dict[str, Any]]) -> Section:
     model, sector = budget.path_model, budget.sector
     exponents = f", exponents {model.los_exponent:g} with line of sight and {model.nlos_exponent:g} without"
+    lobe = f"{sector.width_deg:g}° by {sector.vertical_width_deg:g}°"
     rows = [
         ["Propagation", _MODELS[budget.channel] + (exponents if budget.channel == "dpm" else "")],
         [
@@ -213,7 +214,7 @@ def _assumptions(budget: LinkBudget, sites: list[dict[str, Any]]) -> Section:
         ],
         [
             "Antennas",
-            f"Isotropic, or with an azimuth {sector.gain_dbi:g} dBi and {sector.width_deg:g}° by {sector.vertical_width_deg:g}°",
+            f"Isotropic; a sector has {sector.gain_dbi:g} dBi in a lobe of {lobe}",
         ],
         ["Users", f"Outdoors, {budget.ue_height_m:g} m high, noise figure {budget.noise_figure_db:g} dB"],
         ["Receiver", f"{budget.receiver_loss_db:g} dB short of an ideal LDPC decoder; no fading"],

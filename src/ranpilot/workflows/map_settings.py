@@ -36,7 +36,7 @@ class MapSettings(CitySettings):
     beamwidth_deg: float = option(65.0, "Horizontal half-power width of a sector.", low=1, high=360)
     vertical_beamwidth_deg: float = option(65.0, "Its vertical half-power width.", low=1, high=180)
     front_to_back_db: float = option(25.0, "Its deepest attenuation.", low=0, high=60)
-    ue_height_m: float = option(1.5, "Height of the users.", low=1, high=13)
+    ue_height_m: float = option(1.5, "Height of the users.", low=1.1, high=13)
     noise_figure_db: float = option(9.0, "Noise figure of the users.", low=0, high=30)
     load: float = option(1.0, "Share of resources on which other cells transmit.", low=0, high=1)
     mcs_table: int = option(1, "TS 38.214 table: 1 (64QAM), 2 (256QAM) or 3 (low rates).", low=1, high=3)
