@@ -13,6 +13,7 @@ from ranpilot.core.parallel import using_jobs
 from ranpilot.core.policy import Input, Kind, Policy
 from ranpilot.core.recordings import arrange, run_recordings
 from ranpilot.core.study import Roles
+from ranpilot.tasks.registry import find_task
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,7 +140,11 @@ class Model:
             sources = pd.DataFrame(sources)
         names = [spec.name for spec in self.inputs]
         wanted = [*names, *self.roles.series, *filter(None, [self.roles.time])]
-        table = read_table(sources, column=column, remembered=self.roles.column, wanted=wanted)
+        task = find_task(self.task)
+        if task.reader:
+            table = task.resolve(task.reader)(sources, self.roles, column, wanted)
+        else:
+            table = read_table(sources, column=column, remembered=self.roles.column, wanted=wanted)
         if names and not any(map(table.find, names)):
             table.need(names[0], "an input of the model")
         order, link = arrange_table(table, self.roles.series, self.roles.time)

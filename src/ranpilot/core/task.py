@@ -32,6 +32,9 @@ class Task:
         Saved models outlive releases, so a name is never changed or reused.
     world
         For a closed loop, "module:function" of `(compare settings, n_links, seed)` that returns a `World`.
+    reader
+        For sources that are not plain tables, "module:function" of `(sources, roles, column, wanted)` that
+        returns the `Table` on which a model decides.
     demo
         Compare settings of the demo.
     """
@@ -42,6 +45,7 @@ class Task:
     verbs: Mapping[str, Verb]
     steps: Mapping[str, str]
     world: str | None = None
+    reader: str | None = None
     demo: Mapping[str, Any] = field(default_factory=dict)
 
     def resolve(self, entry: str) -> Any:

@@ -1,0 +1,215 @@
+"""Gives the beam table its roles, and finds the truth in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ranpilot.core.arrays import Floats, Ints
+from ranpilot.core.errors import InputError
+from ranpilot.core.settings import Source
+from ranpilot.evaluate.rows import Rows, assign_roles
+from ranpilot.io.positions import read_positions
+from ranpilot.io.tables import Table
+from ranpilot.tasks.beam.powers import POWER
+from ranpilot.tasks.beam.settings import MOST_BEAMS, BeamSettings, SourceSettings
+from ranpilot.tasks.beam.sources.choice import read_source
+from ranpilot.tasks.beam.view import LABEL_GAP_DB, local_metres
+
+_REMEMBERED = ("inputs", "probes", "beams", "power_unit", "corrected", "tx_array", "rx_array", "oversampling")
+_FURTHEST_SITE_M = 20_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class BeamData:
+    """A beam table in the order of `rows`.
+
+    Attributes
+    ----------
+    best
+        Each row's best beam, counted from 0; -1 where it is unknown. Such rows are counted as dropped.
+    first_beam
+        The number by which the table knows the first beam.
+    position, site
+        The east and north columns, and the site in their units; either may be empty.
+    """
+
+    rows: Rows
+    best: Ints
+    n_beams: int
+    first_beam: int
+    power_columns: tuple[str, ...]
+    position: tuple[str, ...]
+    height_columns: tuple[str, ...]
+    obstacle_columns: tuple[str, ...]
+    site: tuple[float, ...]
+    caveats: tuple[str, ...]
+
+    @property
+    def has_powers(self) -> bool:
+        """Whether every beam's power is known, not just the best beam."""
+        return bool(self.power_columns)
+
+    def gaps_db(self, index: Ints) -> Floats:
+        """Return how far each beam lies below the best in some labelled rows, as float32 (rows, beams)."""
+        if not self.has_powers:
+            return np.float32(LABEL_GAP_DB) * (np.arange(self.n_beams) != self.best[index, None])
+        powers_db = np.column_stack([self.rows.column(name)[index] for name in self.power_columns])
+        return (powers_db.max(axis=1, keepdims=True) - powers_db).astype(np.float32)
+
+
+def read_beams(files: Sequence[Source], settings: BeamSettings) -> BeamData:
+    """Read any source of beams, or simulate the street canyon without one."""
+    if files:
+        return beam_data(read_source(files, settings).table, settings)
+    from ranpilot.tasks.beam.scenario import canyon_table
+
+    return beam_data(canyon_table(settings), settings)
+
+
+def beam_data(table: Table, settings: SourceSettings) -> BeamData:
+    """Find the labels, positions and drives of a table, and count the rows that have no label."""
+    table.notes.simulated |= "simulated" in table.frame and bool((table.text("simulated") == "1").any())
+    numbers = sorted(int(match[1]) for name in table.frame if (match := POWER.fullmatch(name)))
+    powers = tuple(f"power_db_{number}" for number in numbers)
+    first, n_beams, best = _from_powers(table, numbers, settings) if powers else _from_labels(table, settings)
+    table.frame = table.frame.assign(beam=np.where(best >= 0, best + first, np.nan))
+    if not (best >= 0).any():
+        reasons = ", ".join(table.notes.dropped)
+        raise InputError(f"No row of {table.notes.sources[0]} has a best beam to learn from ({reasons}).")
+    ignored = {table.need(name, "--ignore") for name in settings.ignore}
+    position = _position(table, ignored)
+
+    options = {name: value for name, value in settings.given().items() if name in _REMEMBERED}
+    roles = replace(settings, target=None)
+    if not settings.group and len(table.notes.sources) == 1 and _varies(table, "episode"):
+        marks = tuple(name for name in ("episode", "drive", "vehicle", "device") if name in table.frame)
+        roles = replace(roles, group="episode", series=settings.series or marks)
+    elif not settings.series and not settings.remembered:
+        marks = (settings.group or "", "file", "drive", "vehicle", "device") if "drive" in table.frame else ()
+        roles = replace(
+            roles, series=tuple(dict.fromkeys(name for name in marks if name and table.find(name)))
+        )
+    rows = assign_roles(table, roles, targets=("beam",), **options)
+    if settings.target:
+        rows.roles = replace(rows.roles, column={**rows.roles.column, "beam": settings.target})
+    usable = [name for name in table.frame if name not in ignored and table.frame[name].dtype.kind == "f"]
+    caveats = (
+        ["The data is simulated: a street canyon with specular rays only."] if table.notes.simulated else []
+    )
+    if not powers:
+        caveats.append("The data has no beam powers, so the dB that a wrong beam loses cannot be measured.")
+    return BeamData(
+        rows=rows,
+        best=best[rows.order],
+        n_beams=n_beams,
+        first_beam=first,
+        power_columns=powers,
+        position=position,
+        height_columns=tuple(name for name in ("z_m", "z") if name in usable and _varies(table, name))[:1],
+        obstacle_columns=tuple(name for name in usable if name.startswith("obstacle_")),
+        site=_site(table, position, settings.site),
+        caveats=tuple(caveats),
+    )
+
+
+def _varies(table: Table, name: str) -> bool:
+    return name in table.frame and table.frame[name].nunique() > 1
+
+
+def _from_powers(table: Table, numbers: list[int], settings: SourceSettings) -> tuple[int, int, Ints]:
+    source, first = table.notes.sources[0], min(numbers[0], 1)
+    n_beams = max(numbers[-1] + 1 - first, settings.beams or 0)
+    if absent := sorted(set(range(first, first + n_beams)) - set(numbers)):
+        raise InputError(
+            f"{source} has no power for beam {absent[0]}, of {n_beams} beams. Learning needs a full sweep in each "
+            "row; --inputs probes then hides all but the probed beams."
+        )
+    if not 2 <= n_beams <= MOST_BEAMS or n_beams != (settings.beams or n_beams):
+        wanted = f"--beams is {settings.beams}" if settings.beams else f"there must be 2 to {MOST_BEAMS:,}"
+        raise InputError(f"{source} has the powers of {n_beams:,} beams, but {wanted}.")
+    best = np.zeros(len(table.frame), dtype=np.int64)
+    high, low, n_known = np.full(len(best), -np.inf), np.full(len(best), np.inf), np.zeros(len(best))
+    for beam, number in enumerate(numbers):
+        values = table.frame[f"power_db_{number}"].to_numpy()
+        best[values > high] = beam
+        high, low, n_known = np.fmax(high, values), np.fmin(low, values), n_known + ~np.isnan(values)
+    for reason, unusable in (
+        ("no ray or no sweep", n_known == 0),
+        ("incomplete sweep", (n_known > 0) & (n_known < n_beams)),
+        ("all-zero or flat sweep", (n_known == n_beams) & (high == low)),
+    ):
+        table.notes.drop(reason, int(unusable.sum()))
+        best[unusable] = -1
+    if "beam" in table.frame:
+        labels = _labels(table, first, n_beams)
+        differ = (labels >= 0) & (best >= 0) & (labels != best)
+        if differ.any():
+            table.notes.remarks.append(
+                f"In {differ.sum():,} rows the beam column is not the strongest beam; the powers are used."
+            )
+    return first, n_beams, best
+
+
+def _from_labels(table: Table, settings: SourceSettings) -> tuple[int, int, Ints]:
+    if "beam" not in table.frame:
+        table.need("beam", "or give every beam's power, as power_db_0, power_db_1, …")
+    stated = settings.beams or (int(table.frame["n_beams"].max()) if "n_beams" in table.frame else None)
+    best = _labels(table, 0, stated or MOST_BEAMS)
+    table.notes.drop("no ray or no beam label", int((best < 0).sum()))
+    n_beams = stated or max(2, 1 << int(best.max(initial=0)).bit_length())
+    if not stated:
+        table.notes.remarks.append(f"The codebook is taken to have {n_beams} beams; --beams states its size.")
+    return 0, n_beams, best
+
+
+def _labels(table: Table, first: int, n_beams: int) -> Ints:
+    values = table.numbers("beam")
+    wrong = ~np.isnan(values) & ~np.isin(values, np.arange(first, first + n_beams))
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise InputError(
+            f"{table.place(row)}: beam {values[row]:.10g} is outside the codebook, whose beams are the whole numbers "
+            f"{first} to {first + n_beams - 1}. Correct it, or leave the cell empty."
+        )
+    return np.nan_to_num(values - first, nan=-1).astype(np.int64)
+
+
+def _position(table: Table, ignored: set[str]) -> tuple[str, ...]:
+    """Return the position columns, after blanking fixes that are none."""
+    for pair in (("lon", "lat"), ("x_m", "y_m")):
+        if all(name in table.frame and name not in ignored for name in pair):
+            if pair[0] == "lon":
+                missing = np.isnan(read_positions(table)[0][:, 0])
+                table.frame.loc[missing, list(pair)] = np.nan
+            if table.frame[list(pair)].notna().all(axis=1).any():
+                return pair
+    return ()
+
+
+def _site(table: Table, position: tuple[str, ...], given: tuple[float, ...]) -> tuple[float, ...]:
+    """Return the site as (east, north): the option's, else that of the columns site_lat, site_x_m and so on."""
+    if not position:
+        return ()
+    in_degrees, columns = position[0] == "lon", [f"site_{name}" for name in position]
+    site = given[::-1] if in_degrees else given
+    if not site and all(name in table.frame for name in columns):
+        places = np.column_stack([table.numbers(name) for name in columns])
+        places = places[np.isfinite(places).all(axis=1)]
+        site = tuple(np.median(places, axis=0).tolist()) if len(places) else ()
+        if site and np.abs(local_metres(places[:, 0], places[:, 1], site, degrees=in_degrees)).max() > 10:
+            raise InputError(
+                "The rows belong to sites in different places, and a beam means something else at each. "
+                "Compare one site at a time."
+            )
+    if not site:
+        table.notes.remarks.append(
+            "No site is given, so its place is estimated in each training part; see --site."
+        )
+        return ()
+    xy_m = local_metres(table.numbers(position[0]), table.numbers(position[1]), site, degrees=in_degrees)
+    distance_m = float(np.nanmedian(np.hypot(*xy_m.T)))
+    if not distance_m < _FURTHEST_SITE_M:
+        order = "LAT,LON" if in_degrees else "X,Y in the table's metres"
+        raise InputError(f"The site is {distance_m / 1000:,.0f} km from the users. Give --site as {order}.")
+    return site

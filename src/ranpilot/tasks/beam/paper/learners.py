@@ -1,0 +1,97 @@
+"""The paper's shallow learners. It gives no settings, so these and their grids are reconstructed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.ensemble import (
+    AdaBoostClassifier,
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+from ranpilot.core.settings import Effort, by_effort
+from ranpilot.learn.boosting import boosted_classifier
+from ranpilot.learn.mlp import MlpClassifier
+
+VOTING4 = ("dt", "nn", "knn", "lightgbm")
+VOTING8 = (*VOTING4, "rf", "naive-bayes", "adaboost", "et")
+BAG_SHARE = 10_000 / 37_947
+"""The share of the training rows that each member of the paper's bags draws."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    """An unfitted estimator with its name in the paper, and the grid that is searched."""
+
+    title: str
+    estimator: Any
+    axes: Mapping[str, Sequence[Any]]
+
+
+def shallow_learners(seed: int, effort: Effort) -> dict[str, Learner]:
+    """Return the eleven learners, in the order of the paper's Table 4."""
+    n_trees, n_passes = by_effort(effort, 10, 30, 100), by_effort(effort, 15, 30, 200)
+    net = MlpClassifier(
+        hidden_layer_sizes=(64, 64), learning_rate=5e-3, batch_size=64, max_epochs=n_passes, random_state=seed
+    )
+    # Without the penalty, LightGBM's steps on rare classes diverge; the paper's untuned 26.66% looks like that.
+    boosted = boosted_classifier(
+        seed,
+        n_estimators=by_effort(effort, 8, 15, 100),
+        num_leaves=8,
+        learning_rate=by_effort(effort, 0.25, 0.2, 0.1),
+        reg_lambda=1.0,
+        min_child_samples=5,
+        max_bin=127,
+    )
+    return {
+        "dt": Learner(
+            "Decision tree", DecisionTreeClassifier(random_state=seed), {"criterion": ("gini", "entropy")}
+        ),
+        "rf": Learner(
+            "Random forest", RandomForestClassifier(n_trees, random_state=seed), {"max_depth": (None, 12, 24)}
+        ),
+        "nn": Learner("Neural net", net, {"alpha": (1e-4, 1e-1, 1e-2)}),
+        "knn": Learner("kNN", KNeighborsClassifier(3), {"n_neighbors": (3, 1, 5, 9)}),
+        "logistic": Learner(
+            "Logistic regression", LogisticRegression(max_iter=2 * n_passes), {"C": (1, 0.1, 10)}
+        ),
+        "naive-bayes": Learner("Naive Bayes", GaussianNB(), {"var_smoothing": (1e-9, 1e-2, 1e-5)}),
+        "adaboost": Learner(
+            "AdaBoost",
+            AdaBoostClassifier(n_estimators=n_trees, random_state=seed),
+            {"learning_rate": (1, 0.3)},
+        ),
+        "linear-svc": Learner(
+            "Linear SVC", LinearSVC(dual=True, max_iter=n_passes, random_state=seed), {"C": (1, 0.03, 0.2)}
+        ),
+        "sgd": Learner(
+            "SGD classifier",
+            SGDClassifier(max_iter=n_passes // 3, random_state=seed),
+            {"alpha": (1e-4, 1e-2, 1e-3)},
+        ),
+        "lightgbm": Learner("LightGBM", boosted, {"num_leaves": (8, 20, 31)}),
+        "et": Learner(
+            "Extra trees", ExtraTreesClassifier(n_trees, random_state=seed), {"max_depth": (None, 12, 24)}
+        ),
+    }
+
+
+def bag(estimator: Any, seed: int, effort: Effort) -> BaggingClassifier:
+    """Return the paper's bagging, which draws rows without replacement."""
+    n_members = by_effort(effort, 4, 10, 100)
+    return BaggingClassifier(estimator, n_members, max_samples=BAG_SHARE, bootstrap=False, random_state=seed)
+
+
+def voting4(seed: int, effort: Effort) -> VotingClassifier:
+    """Return the paper's best model: the soft vote of a tree, a net, kNN and LightGBM."""
+    learners = shallow_learners(seed, effort)
+    return VotingClassifier([(name, learners[name].estimator) for name in VOTING4], voting="soft")

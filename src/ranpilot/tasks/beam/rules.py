@@ -1,0 +1,110 @@
+"""Fits the rules: each is a table from a key to a ranking of beams."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+from scipy.sparse import csr_array
+
+from ranpilot.core.arrays import Array, Floats, Ints
+from ranpilot.evaluate.tuning import best
+from ranpilot.tasks.beam.examples import Examples, soft_labels
+from ranpilot.tasks.beam.lists import COVERAGE, MARGIN_DB, MOST_CANDIDATES, ranking
+from ranpilot.tasks.beam.policies import Constant, LastBeam, PositionLookup, StrongestProbe
+
+_SQUARES_ALONG = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+
+
+def fit_constant(examples: Examples) -> Constant:
+    """Rank the beams by how they did over all rows."""
+    rule = Constant(parameters=examples.parameters())
+    return _filled(rule, examples, np.zeros(len(examples.index)), n_keys=1)
+
+
+def fit_strongest_probe(examples: Examples, probed: Ints) -> Constant:
+    """Put each probe first, and rank the other beams by how they did when it was the strongest."""
+    rule = StrongestProbe(
+        inputs=examples.inputs_named(examples.view.measured), parameters=examples.parameters()
+    )
+    key = examples.replayed(rule.key, 0)[examples.index]
+    return _filled(rule, examples, key, n_keys=len(probed), first=probed)
+
+
+def fit_last_beam(examples: Examples) -> Constant:
+    """Put the last beam first, and rank the others by how they did after it."""
+    view = examples.view
+    rule = LastBeam(inputs=examples.inputs_named(view.measured), parameters=examples.parameters())
+    key = examples.replayed(rule.key, 1)[examples.index]
+    return _filled(rule, examples, key, n_keys=view.n_beams, first=np.arange(view.n_beams))
+
+
+def fit_position_lookup(examples: Examples) -> Constant:
+    """Rank the beams in each square of a grid along the street, whose size is tuned on the inner folds."""
+    xy_m, gaps_db = examples.view.street_metres(examples.own_rows()), examples.gaps_db
+    corner_m, far_m = np.percentile(xy_m, [0.2, 99.8], axis=0)
+    length_m = max(float((far_m - corner_m).max()), 1.0)
+
+    def grid(square_m: float, train: Ints) -> tuple[Ints, Ints]:
+        """Return each square's key, which is that of the nearest square with a row, and each row's key."""
+        shape = ((far_m - corner_m) // square_m).astype(np.int64) + 1
+        along, across = ((xy_m - corner_m) / square_m).clip(0, shape - 1).astype(np.int64).T
+        empty = np.ones(shape, dtype=bool)
+        empty[along[train], across[train]] = False
+        nearest = distance_transform_edt(empty, return_distances=False, return_indices=True)
+        squares = (np.cumsum(~empty).reshape(shape) - 1)[tuple(nearest)]
+        return squares, squares[along, across]
+
+    def score(square_m: float) -> float:
+        lost = 0.0
+        for fold in examples.folds:
+            squares, key = grid(square_m, fold.train)
+            chosen = (_members(key[fold.train], squares.max() + 1) @ gaps_db[fold.train]).argmin(axis=1)
+            lost += float(gaps_db[fold.test, chosen[key[fold.test]]].sum())
+        return -lost
+
+    square_m = best([float(f"{length_m / count:.2g}") for count in _SQUARES_ALONG], score)
+    squares, key = grid(square_m, np.arange(len(xy_m)))
+    rule = PositionLookup(
+        inputs=examples.inputs_named(examples.view.position),
+        parameters=examples.parameters(square_m=square_m),
+        arrays={"squares": squares.astype(np.int32), "corner_m": corner_m},
+        backup=fit_constant(examples),
+    )
+    return _filled(rule, examples, key, n_keys=int(squares.max()) + 1)
+
+
+def _members(key: Array, n_keys: int) -> csr_array:
+    """Return the matrix that sums the rows of each key, and then all rows."""
+    known = np.flatnonzero(np.isfinite(key))
+    keys = np.concatenate([key[known], np.full(len(key), n_keys)]).astype(np.int64)
+    rows = np.concatenate([known, np.arange(len(key))])
+    return csr_array((np.ones(len(rows), dtype=np.float32), (keys, rows)), shape=(n_keys + 1, len(key)))
+
+
+def _rankings(key: Array, n_keys: int, gaps_db: Floats, first: Ints | None) -> Ints:
+    """Rank by soft labels; ties go to the beams that are common overall, then to the first beam's neighbours."""
+    members = _members(key, n_keys)
+    leading = (members @ gaps_db).argmin(axis=1)
+    leading[:-1] = (
+        np.where(members.sum(axis=1)[:-1] > 0, leading[:-1], leading[-1]) if first is None else first
+    )
+    mass = (members @ soft_labels(gaps_db)).astype(np.float64)
+    nearness = 1 / (1 + np.abs(np.arange(gaps_db.shape[1]) - leading[:, None]))
+    return ranking(mass + 0.1 * (mass[-1] / len(key) + 1e-4) * nearness, leading, MOST_CANDIDATES)
+
+
+def _filled(
+    rule: Constant, examples: Examples, key: Array, *, n_keys: int, first: Ints | None = None
+) -> Constant:
+    """Add the table, and the shortest fixed list that reaches the coverage on the inner folds."""
+    gaps_db, place = examples.gaps_db, np.nan_to_num(key, nan=-1).astype(np.int64)
+    covered = []
+    for fold in examples.folds:
+        beams = _rankings(key[fold.train], n_keys, gaps_db[fold.train], first)[place[fold.test]]
+        covered.append(np.logical_or.accumulate(gaps_db[fold.test[:, None], beams] <= MARGIN_DB, axis=1))
+    n_candidates = 1 + int((np.concatenate(covered).mean(axis=0)[:-1] < COVERAGE).sum())
+    return replace(
+        rule,
+        parameters=rule.parameters | {"n_candidates": n_candidates},
+        arrays=rule.arrays | {"ranking": _rankings(key, n_keys, gaps_db, first).astype(np.int16)},
+    )

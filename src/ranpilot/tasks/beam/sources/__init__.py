@@ -1,0 +1,1 @@
+"""Readers that turn each public format into the beam table."""

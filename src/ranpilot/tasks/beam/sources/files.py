@@ -1,0 +1,112 @@
+"""What the readers of array files share: loading within limits, and making a table."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ranpilot.core.arrays import Array, Floats, Ints
+from ranpilot.core.errors import InputError
+from ranpilot.core.notes import DataNotes
+from ranpilot.io.limits import MAX_BYTES, check_limit
+from ranpilot.io.tables import Table
+from ranpilot.tasks.beam.powers import power_frame
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A beam table. `grids` holds each row's occupancy grid, where the source has or implies one."""
+
+    table: Table
+    grids: Array | None = None
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turn a library's failure to read a file into an `InputError`."""
+    try:
+        check_limit(path.name, path.stat().st_size, MAX_BYTES, "bytes")
+        yield
+    except InputError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        IndexError,
+        TypeError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(
+            f"{path.name} cannot be read as {what}: {error}. Check the file, or copy it again."
+        ) from error
+
+
+def npz_keys(path: Path) -> list[str]:
+    """Return the names of the arrays in an .npz file, unless they unpack to too much."""
+    with reading(path, "a NumPy archive"), zipfile.ZipFile(path) as archive:
+        entries = archive.infolist()
+    check_limit(path.name, sum(entry.file_size for entry in entries), 2 * MAX_BYTES, "bytes when unpacked")
+    return [entry.filename.removesuffix(".npy") for entry in entries]
+
+
+def load_array(path: Path, key: str | None = None) -> Array:
+    """Return the numbers in an .npy file, or under one key of an .npz file. Nothing is unpickled."""
+    with reading(path, "a NumPy array"):
+        try:
+            if key is None:
+                values = np.array(np.load(path, mmap_mode="r"))
+            else:
+                with np.load(path) as archive:
+                    values = archive[key]
+        except MemoryError:
+            raise ValueError("its header claims more numbers than fit in memory") from None
+        if values.dtype.kind not in "biufc" or not values.size or not values.ndim:
+            raise ValueError(f"{key or 'it'} holds no rows of numbers")
+    return values
+
+
+def check_layout(name: str, values: Array, *sizes: int | None) -> Array:
+    """Return an array if it has these sizes after its first axis; None stands for any."""
+    fits = values.ndim == len(sizes) + 1 and all(
+        size in (None, found) for size, found in zip(sizes, values.shape[1:], strict=True)
+    )
+    if not fits:
+        wanted = ", ".join(["rows", *(str(size or "any") for size in sizes)])
+        raise InputError(f"{name} has the shape {values.shape}, but it must be ({wanted}).")
+    return values
+
+
+def check_lengths(arrays: Mapping[str, Array]) -> None:
+    """Refuse arrays that cannot belong together row by row."""
+    (first, n_rows), *others = ((name, len(values)) for name, values in arrays.items())
+    for name, length in others:
+        if length != n_rows:
+            raise InputError(
+                f"{name} has {length:,} rows, but {first} has {n_rows:,}. They must describe the same rows; "
+                "check that both come from one data set."
+            )
+
+
+def make_table(
+    names: Sequence[str],
+    columns: Mapping[str, Array | float],
+    powers_db: Floats | None = None,
+    *,
+    remarks: Sequence[str] = (),
+    source: Ints | None = None,
+) -> Table:
+    """Return a table of numeric columns, with each row's index into `names` as its `source`."""
+    frame = pd.DataFrame(columns, dtype=np.float64)
+    if powers_db is not None:
+        frame = pd.concat([frame, power_frame(powers_db)], axis=1)
+    notes = DataNotes(sources=list(names), rows_read=len(frame), remarks=list(remarks))
+    source = np.zeros(len(frame), dtype=np.int64) if source is None else source
+    return Table(frame=frame, notes=notes, source=source)

@@ -1,0 +1,37 @@
+"""What the beam task offers."""
+
+from ranpilot.core.task import Task, Verb
+from ranpilot.tasks.beam.settings import BeamSettings, CanyonSettings, PaperSettings
+
+TASK = Task(
+    name="beam",
+    title="Beam selection",
+    question="Which mmWave beam should serve a user, without sweeping them all?",
+    verbs={
+        "compare": Verb(
+            summary="Choose a mmWave beam from a position, a few probes or earlier sweeps.",
+            settings=BeamSettings,
+            entry="study:build_study",
+        ),
+        "reproduce": Verb(
+            summary="The paper's learners, ensembles and deep nets, by its protocol and on held-out episodes.",
+            settings=PaperSettings,
+            entry="reproduce:reproduce",
+        ),
+        "simulate": Verb(
+            summary="Positions and beam powers of vehicles in a 60 GHz street canyon.",
+            settings=CanyonSettings,
+            entry="scenario:simulate",
+        ),
+    },
+    steps={
+        "constant": "policies:Constant",
+        "position-lookup": "policies:PositionLookup",
+        "strongest-probe": "policies:StrongestProbe",
+        "last-beam": "policies:LastBeam",
+        "classifier": "policies:Classifier",
+        "selector": "policies:Selector",
+    },
+    reader="sources.choice:read_for_model",
+    demo={"effort": "quick", "episodes": 24, "scenes": 12},
+)

@@ -1,0 +1,152 @@
+"""Trains `learned` and the paper's Voting-4.
+
+`learned` has a member for each inner fold, fitted without that fold's groups. So every training row gets
+an answer from a member that never saw its drive. Those answers set the weight of each opinion, the length
+of the lists and the confidence; the mean of the members is what decides.
+"""
+
+import numpy as np
+from sklearn.isotonic import IsotonicRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from ranpilot.core.arrays import Columns, Floats, Ints
+from ranpilot.core.errors import InputError
+from ranpilot.core.parallel import run_all
+from ranpilot.core.policy import Policy
+from ranpilot.core.random import seed_for, stream
+from ranpilot.core.settings import Effort, by_effort
+from ranpilot.learn.caps import KNN_ROWS, capped_rows
+from ranpilot.learn.export import to_onnx
+from ranpilot.learn.graph import Graph
+from ranpilot.learn.runtime import Predictor
+from ranpilot.tasks.beam.examples import Examples, soft_labels
+from ranpilot.tasks.beam.lists import COVERAGE, MARGIN_DB, N_RANKED
+from ranpilot.tasks.beam.members import OPINIONS, Plan, fit_member
+from ranpilot.tasks.beam.paper.learners import voting4
+from ranpilot.tasks.beam.policies import Classifier, Selector, choose
+from ranpilot.tasks.beam.view import peak_beam
+
+_HIT_WORTH_DB = 1.0
+"""What choosing the very best beam is worth, beyond the dB that it saves."""
+_FRESH_SHARE = 0.1
+"""The share of rows that are also shown without their earlier fixes, as when a link has just begun."""
+_SMALLEST_GAIN = 1e-5
+
+
+def fit_learned(examples: Examples, backup: Policy, *, seed: int, effort: Effort) -> Policy:
+    """Return the selector; `backup` answers where an input is missing or far outside training."""
+    view, n_units = examples.view, len(examples.index)
+    blocks = examples.replayed(view.blocks, view.state_size)
+    features, unit = blocks.joined()[examples.index], np.arange(n_units)
+    if view.position and view.kind != "history" and np.bincount(examples.link).max() > 1:
+        fresh = np.flatnonzero(stream(seed, "fresh links").random(n_units) < _FRESH_SHARE)
+        state = np.full((len(fresh), view.state_size), np.nan)
+        alone = view.blocks(examples.own_rows(fresh), np.arange(len(fresh)), state).joined()
+        features, unit = np.concatenate([features, alone]), np.concatenate([unit, fresh])
+    usable = np.isfinite(features).all(axis=1)
+
+    soft = soft_labels(examples.gaps_db)
+    classes = _classes(soft.sum(axis=0))
+    soft, gaps_db = soft[:, classes], examples.gaps_db[:, classes]
+    peak = peak_beam(examples.gaps_db, np.exp(-examples.gaps_db))
+    growth = max(1.0, n_units / 4000) ** 0.5
+    plan = Plan(
+        places=blocks.places(),
+        classes=classes,
+        n_trees=by_effort(effort, 6, 12, 40),
+        leaf_rows=growth * (2 if view.kind == "probes" else 6 if examples.has_powers else 3),
+        n_steps=int(growth * by_effort(effort, 600, 1500, 4000)),
+    )
+
+    def member(number: int) -> tuple[bytes, Ints, Floats]:
+        fold = examples.folds[number]
+        train, test = np.flatnonzero(np.isin(unit, fold.train) & usable), fold.test[usable[fold.test]]
+        if not len(train):
+            raise InputError(
+                "Too few rows have every input to learn from. Give more drives, or --ignore a column."
+            )
+        content = fit_member(
+            plan, features[train], soft[unit[train]], peak[unit[train]], seed_for(seed, number)
+        )
+        return content, test, Predictor(content)(features[test])
+
+    contents, held, opinions = zip(*run_all(member, range(len(examples.folds))), strict=True)
+    scored = np.concatenate(held)
+    stacked = np.concatenate(opinions).reshape(len(scored), -1, len(classes))
+    weights = _blend(stacked, soft[scored])
+    arrays = {"classes": classes} | (_consequences(soft, gaps_db) if examples.has_powers else {})
+    least_gain, arrays["reliability"] = _calibrate(weights @ stacked, gaps_db[scored], arrays)
+    shares = {
+        f"{name}_weight": round(float(share), 2) for name, share in zip(OPINIONS, weights, strict=False)
+    }
+    return Selector(
+        inputs=examples.inputs,
+        parameters=examples.parameters(least_gain=least_gain, **shares),
+        arrays=arrays,
+        onnx=_mean_graph(contents, features.shape[1], weights),
+        backup=backup,
+    )
+
+
+def _classes(mass: Floats) -> Ints:
+    """Return the beams that were ever near the best, and enough others to fill a ranking."""
+    return np.sort(np.argsort(-mass, kind="stable")[: max(N_RANKED, int((mass > 0).sum()))])
+
+
+def _blend(opinions: Floats, soft: Floats) -> Floats:
+    """Return the mixture weights of opinions (rows, opinions, classes) that best explain the soft labels."""
+    row, beam = np.nonzero(soft > 0.01)
+    chances, mass = opinions[row, :, beam].astype(np.float64) + 1e-9, soft[row, beam]
+    weights = np.full(opinions.shape[1], 1 / opinions.shape[1])
+    for _ in range(30):  # expectation-maximisation
+        weights *= (mass / (chances @ weights)) @ chances / mass.sum()
+    return weights.astype(np.float32)
+
+
+def _consequences(soft: Floats, gaps_db: Floats) -> Columns:
+    """Return what each choice costs, and how often it is within the margin, when each beam is the best."""
+    own = np.eye(soft.shape[1], dtype=np.float32)
+    prior = 0.5  # rows' worth of "only the best beam will do", for beams that were seldom the best
+    mass = soft.sum(axis=0)[:, None] + prior
+    lost_db = (soft.T @ gaps_db + prior * gaps_db.mean() * (1 - own)) / mass
+    covers = (soft.T @ (gaps_db <= MARGIN_DB) + prior * own) / mass
+    return {"costs": lost_db - _HIT_WORTH_DB * own, "covers": covers.clip(0, 1)}
+
+
+def _calibrate(chances: Floats, gaps_db: Floats, arrays: Columns) -> tuple[float, Floats]:
+    """Return the largest threshold whose lists reach the coverage, and the `reliability` curve."""
+    _, listed, gains = choose(chances, arrays, _SMALLEST_GAIN)
+    good = np.take_along_axis(gaps_db, listed, axis=1) <= MARGIN_DB
+    reach = np.where(good, gains, 0)  # the gains fall, so a row is covered at any threshold up to this
+    reach[good[:, 0], 0] = 1
+    least_gain = np.quantile(reach.max(axis=1), 1 - COVERAGE, method="lower")
+    claims = np.linspace(0, 1, 21)
+    seen = IsotonicRegression(out_of_bounds="clip").fit(gains[:, 0].astype(np.float64), good[:, 0])
+    return max(float(least_gain), _SMALLEST_GAIN), np.array([claims, seen.predict(claims)])
+
+
+def _mean_graph(contents: tuple[bytes, ...], n_features: int, weights: Floats) -> bytes:
+    graph = Graph(n_features)
+    mean = graph.mean([graph.embed(content, graph.input) for content in contents])
+    opinions = graph.op("Reshape", mean, [0, len(weights), -1])
+    return graph.finish(graph.op("ReduceSum", graph.op("Mul", opinions, weights[:, None]), [1], keepdims=0))
+
+
+def fit_voting4(examples: Examples, backup: Policy, *, seed: int, effort: Effort) -> Policy:
+    """Return the paper's best ensemble, fitted to the best beam of at most `KNN_ROWS` rows."""
+    view = examples.view
+    features = examples.replayed(view.plain, view.plain_state_size)[examples.index]
+    usable = np.isfinite(features).all(axis=1)
+    features, best = features[usable], examples.gaps_db[usable].argmin(axis=1)
+    if len(np.unique(best)) < 2 or len(best) < 3:
+        return backup
+    kept = capped_rows(best, by_effort(effort, 2000, KNN_ROWS, 4 * KNN_ROWS), seed)
+    model = make_pipeline(StandardScaler(), voting4(seed, effort)).fit(features[kept], best[kept])
+    return Classifier(
+        inputs=examples.inputs,
+        parameters=examples.parameters(n_candidates=5),
+        arrays={"classes": model.classes_},
+        onnx=to_onnx(model, features[kept]),
+        backup=backup,
+    )
