@@ -25,7 +25,7 @@ LABELS = {
     "carrier_hz": "Carrier (Hz)",
 }
 _LARGEST_ERROR = 4
-_TIMELINE_ROWS = 90
+_TIMELINE_ROWS = 60
 _MOST_GROUPS = 16
 
 
@@ -129,7 +129,7 @@ def _timeline(log: Log, decisions: Mapping[str, Ints], target: str) -> Lines:
         y_label=target,
         wide=True,
         series=[
-            Series(name="logged", y=log.labels[units], style="points"),
-            *(Series(name=name, y=decided[units], style="steps") for name, decided in decisions.items()),
+            Series(name="logged", y=log.labels[units], style="marked"),
+            *(Series(name=name, y=decided[units], style="line") for name, decided in decisions.items()),
         ],
     )

@@ -91,7 +91,8 @@ def _fit_moves(features: Floats, move: Floats, prior: float, effort: Effort, see
     """Return a graph from features to the median move and its chance.
 
     Nets of two kinds estimate, for each k, the chance that the move exceeds k: directly, by least squares
-    (the ranked probability score), and through a softmax over moves. Their estimates are averaged.
+    (the ranked probability score), and through a softmax over moves. Their estimates are averaged; the
+    chance comes from the softmax alone, which is the better calibrated.
     """
     reach = np.quantile(move, [_RARE_MOVES, 1 - _RARE_MOVES])
     moves = np.arange(min(math.floor(reach[0]), -1), max(math.ceil(reach[1]), 1) + 1)
@@ -108,14 +109,16 @@ def _fit_moves(features: Floats, move: Floats, prior: float, effort: Effort, see
         "max_epochs": min(max(n_epochs, by_effort(effort, 2, 6, 12)), 100),
         "patience": 100,
     }
-    estimates = []
+    direct_nets, softmax_nets = [], []
     for member in range(by_effort(effort, 1, 2, 5)):
         common = settings | {"random_state": seed_for(seed, "learned", member)}
         direct = MlpRegressor(hidden_layer_sizes=(48,), **common).fit(X, exactly @ exceeds)
         softmax = MlpClassifier(hidden_layer_sizes=(48, 32), **common).fit(X, exactly)
-        estimates.append(graph.embed(to_onnx(direct, X), x))
-        estimates.append(graph.op("MatMul", graph.embed(to_onnx(softmax, X), x), exceeds))
-    return graph.finish(_median(graph, graph.mean(estimates), moves))
+        direct_nets.append(graph.embed(to_onnx(direct, X), x))
+        softmax_nets.append(graph.embed(to_onnx(softmax, X), x))
+    chances = graph.mean(softmax_nets)
+    exceeding = graph.mean([graph.mean(direct_nets), graph.op("MatMul", chances, exceeds)])
+    return graph.finish(_median(graph, exceeding, chances, moves))
 
 
 def _squeezed(graph: Graph, features: Floats) -> tuple[Floats, str]:
@@ -128,10 +131,8 @@ def _squeezed(graph: Graph, features: Floats) -> tuple[Floats, str]:
     return values, graph.op("Where", graph.op("IsNaN", x), 0.0, x)
 
 
-def _median(graph: Graph, exceeding: str, moves: Ints) -> str:
+def _median(graph: Graph, exceeding: str, chances: str, moves: Ints) -> str:
     """Add the move at which the chance of exceeding falls to a half, beside that move's own chance."""
     place = graph.op("ReduceSum", graph.cast(graph.op("Greater", exceeding, 0.5), np.int64), [1])
-    differences = np.eye(len(moves) - 1, len(moves), 1) - np.eye(len(moves) - 1, len(moves))
-    chances = graph.dense(exceeding, differences, moves == moves[0])
-    chance = graph.op("Clip", graph.op("GatherElements", chances, place, axis=1), 0.0, 1.0)
-    return graph.op("Concat", graph.op("Gather", moves.astype(np.float32), place), chance, axis=1)
+    move = graph.op("Gather", moves.astype(np.float32), place)
+    return graph.op("Concat", move, graph.op("GatherElements", chances, place, axis=1), axis=1)
