@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ranpilot.bundle.intake import Intake, as_labels, as_numbers
 from ranpilot.core.arrays import Array, Columns, Floats, Ints, take
 from ranpilot.core.errors import InputError
 from ranpilot.core.parallel import using_jobs
@@ -73,7 +74,7 @@ class Model:
         """
         if not isinstance(rows, Mapping):
             return self._decide_table(rows, column or {}, jobs)
-        if column or not all(spec.optional or spec.name in rows for spec in self.inputs):
+        if column or not rows.keys() >= self._intake.needed or self._names.isdisjoint(rows):
             import pandas as pd
 
             frame = pd.DataFrame({name: list(np.atleast_1d(values)) for name, values in rows.items()})
@@ -83,52 +84,64 @@ class Model:
             }
         return self.step(rows)[0]
 
-    def step(self, rows: Mapping[str, Any], state: Floats | None = None) -> tuple[Columns, Floats]:
+    def start(self, n_links: int = 1) -> Floats:
+        """Return the state of links that have sent nothing yet, of shape (links, state size)."""
+        return self.policy.start(n_links)
+
+    def step(
+        self, rows: Mapping[str, Any], state: Floats | None = None, *, most_links: int | None = None
+    ) -> tuple[Columns, Floats]:
         """Decide for new rows, and return the answer with the state to pass next time.
 
         The state has a row for each link, in the order in which the links first appear in the series columns.
-        Without those columns the rows are one link's, unless the state has a row for each of them.
+        Without those columns the rows are one link's, unless the state has a row for each of them. More than
+        `most_links` links are refused before their state is made.
         """
-        columns, n_rows = self._columns(rows)
+        columns, n_rows = self._intake.columns(rows)
+        if not self.state_size:  # without a memory, neither links nor their order matter
+            state = np.empty((1, 0))
+            return self.policy.run(columns, np.zeros(n_rows, dtype=np.int64), state), state
         if state is not None:
             state = np.array(state, dtype=np.float64, ndmin=2)
-        keys = [np.atleast_1d(rows[name]) for name in self.roles.series if name in rows]
-        if not keys and state is not None and len(state) == n_rows:
-            keys = [np.arange(n_rows)]
-        time = self.roles.time
-        stamps = _numbers(time, rows[time], 1) if time and time in rows and n_rows > 1 else None
-        if any(len(values) != n_rows for values in (*keys, *(() if stamps is None else (stamps,)))):
-            raise InputError(f"The series and time columns must have {n_rows} values, like the inputs.")
-        order, link = arrange(n_rows, keys, stamps)
-        shape = (int(link[-1]) + 1, self.state_size)
-        if state is None:
-            state = self.policy.start(shape[0])
-        elif state.shape != shape:
-            raise InputError(
-                f"The state has shape {state.shape}; these rows need {shape}, a row for each link."
-            )
         if n_rows == 1:
+            order, link = None, np.zeros(1, dtype=np.int64)
+        else:
+            order, link = self._arrange(rows, n_rows, apart=state is not None and len(state) == n_rows)
+        n_links = int(link[-1]) + 1
+        if most_links is not None and n_links > most_links:
+            raise InputError(
+                f"These rows belong to {n_links:,} links, and the limit is {most_links:,}. Send fewer at once."
+            )
+        if state is None:
+            state = self.start(n_links)
+        elif len(state) != n_links:
+            raise InputError(
+                f"The state has {len(state)} rows, and these rows' {n_links} links need one each."
+            )
+        elif state.shape[1:] != (self.state_size,):
+            raise InputError(
+                f"The state has shape {state.shape}; this model's is {(n_links, self.state_size)}."
+            )
+        if order is None:
             return self.policy.run(columns, link, state), state
         return _restore(self.policy.run(take(columns, order), link, state), order), state
 
-    def _columns(self, rows: Mapping[str, Any]) -> tuple[Columns, int]:
-        columns: Columns = {}
-        for spec in self.inputs:
-            if spec.name in rows:
-                columns[spec.name] = (
-                    _text(rows[spec.name]) if spec.text else _numbers(spec.name, rows[spec.name], spec.size)
-                )
-            elif not spec.optional:
-                needed = ", ".join(spec.name for spec in self.inputs if not spec.optional)
-                raise InputError(f"The input {spec.name} is missing. This model needs: {needed}.")
-        lengths = {len(values) for values in columns.values() or map(np.atleast_1d, rows.values())}
-        if len(lengths) != 1 or 0 in lengths:
-            sizes = ", ".join(f"{name} {len(values)}" for name, values in columns.items()) or "none"
-            raise InputError(f"Every input needs the same number of rows, at least one; these have: {sizes}.")
-        n_rows = lengths.pop()
-        return columns | {
-            spec.name: spec.missing(n_rows) for spec in self.inputs if spec.name not in columns
-        }, n_rows
+    @cached_property
+    def _intake(self) -> Intake:
+        return Intake(self.inputs)
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset(spec.name for spec in self.inputs)
+
+    def _arrange(self, rows: Mapping[str, Any], n_rows: int, *, apart: bool) -> tuple[Ints, Ints]:
+        """Return `arrange` by the series and time columns; without series, rows are `apart` or one link's."""
+        keys = [_series(rows[name]) for name in self.roles.series if name in rows]
+        time = self.roles.time
+        stamps = as_numbers(time, rows[time]) if time and time in rows else None
+        if any(values is not None and len(values) != n_rows for values in (*keys, stamps)):
+            raise InputError(f"The series and time columns must have {n_rows} values, like the inputs.")
+        return arrange(n_rows, keys or ([np.arange(n_rows)] if apart else []), stamps)
 
     def _decide_table(self, sources: Any, column: Mapping[str, str], jobs: int | None) -> "pd.DataFrame":
         import pandas as pd
@@ -166,22 +179,6 @@ def _restore(answer: Columns, order: Ints) -> Columns:
     return take(answer, back)
 
 
-def _text(values: Any) -> Array:
-    return np.array([_label(value) for value in np.atleast_1d(values).tolist()], dtype=object)
-
-
-def _label(value: Any) -> str:
-    if value is None or value != value:
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
-def _numbers(name: str, values: Any, size: int) -> Floats:
-    try:
-        numbers = np.array(values, dtype=np.float64, ndmin=1)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"The input {name} must hold numbers: {error}.") from None
-    if numbers.size % size or (numbers.ndim > 1 and numbers.size != len(numbers) * size):
-        raise InputError(f"The input {name} has shape {numbers.shape}; give {size} for each row.")
-    numbers[np.isinf(numbers)] = np.nan
-    return numbers.reshape(-1, size) if size > 1 else numbers.reshape(-1)
+def _series(values: Any) -> Array:
+    is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+    return values.ravel() if is_numeric else as_labels(values)

@@ -10,6 +10,7 @@ import typer
 import ranpilot
 from ranpilot.cli import actions
 from ranpilot.cli.options import FORCE, JSON, command, output, parameter
+from ranpilot.cli.serving import add_serve
 from ranpilot.core.errors import RanpilotError
 from ranpilot.core.settings import Settings
 from ranpilot.tasks.registry import find_task, task_names
@@ -62,6 +63,7 @@ def build_app() -> typer.Typer:
     app.command("predict", help="Run a saved policy: one output row for each input row, in order.")(
         command(PredictSettings, predict_parameters, actions.predict)
     )
+    add_serve(app)
     return app
 
 

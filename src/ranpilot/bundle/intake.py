@@ -1,0 +1,114 @@
+"""Checks the arrays that a caller hands to a model, and blanks what the table reader would blank."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ranpilot.core.arrays import Array, Columns, Floats
+from ranpilot.core.errors import InputError
+from ranpilot.core.policy import Input
+from ranpilot.io.known import KNOWN, OVERFLOWS, Known
+from ranpilot.io.names import holds_labels
+
+_LARGEST = np.finfo(np.float64).max
+
+
+class Intake:
+    """Turns a mapping of names to values into the columns of `Policy.step`.
+
+    All inputs of one number a row are checked as one block, so a row costs little however many there are.
+    """
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self.inputs = inputs
+        self.needed = frozenset(spec.name for spec in inputs if not spec.optional)
+        self._plain = [spec.name for spec in inputs if not spec.text and spec.size == 1]
+        self._others = [spec for spec in inputs if spec.text or spec.size > 1]
+        limits = np.array([KNOWN.get(name, Known("")).valid for name in self._plain], dtype=np.float64)
+        self._low, self._high = limits.reshape(-1, 2).clip(-_LARGEST, _LARGEST).T[:, :, None]
+        marks = [_not_measured(name) for name in self._plain]
+        self._marks = np.full((max(map(len, marks), default=0), len(marks), 1), np.nan)
+        for index, values in enumerate(marks):
+            self._marks[: len(values), index, 0] = values
+
+    def columns(self, rows: Mapping[str, Any]) -> tuple[Columns, int]:
+        """Return a column for every input, and the number of rows."""
+        if not rows.keys() >= self.needed:
+            needed = [spec.name for spec in self.inputs if not spec.optional]
+            absent = next(name for name in needed if name not in rows)
+            raise InputError(f"The input {absent} is missing. This model needs: {', '.join(needed)}.")
+        given = [name for name in self._plain if name in rows]
+        block = self._block(given, rows)
+        others = {spec.name: _column(spec, rows[spec.name]) for spec in self._others if spec.name in rows}
+        lengths = {len(values) for values in (*block[:1], *others.values())}
+        lengths = lengths or {len(np.atleast_1d(values)) for values in rows.values()}
+        if len(lengths) != 1 or 0 in lengths:
+            raise self._uneven(rows)
+        n_rows = lengths.pop()
+        if len(given) < len(self._plain):
+            present, block = block, np.full((len(self._plain), n_rows), np.nan)
+            if given:
+                block[[name in rows for name in self._plain]] = present
+        block[(block < self._low) | (block > self._high) | (block == self._marks).any(axis=0)] = np.nan
+        columns = dict(zip(self._plain, block, strict=True))
+        for spec in self._others:
+            columns[spec.name] = others[spec.name] if spec.name in others else spec.missing(n_rows)
+        return columns, n_rows
+
+    def _block(self, names: list[str], rows: Mapping[str, Any]) -> Floats:
+        """Return the named inputs as a new array of shape (names, rows)."""
+        try:
+            block = np.array([rows[name] for name in names])
+            if block.dtype.kind in "biuf" and block.ndim <= 2:
+                return (block if block.ndim == 2 else block[:, None]).astype(np.float64, copy=False)
+        except ValueError:  # their shapes differ; reading each by itself tells how
+            pass
+        columns = [as_numbers(name, rows[name]) for name in names]
+        if len({len(values) for values in columns}) > 1:
+            raise self._uneven(rows)
+        return np.array(columns)
+
+    def _uneven(self, rows: Mapping[str, Any]) -> InputError:
+        given = (spec for spec in self.inputs if spec.name in rows)
+        sizes = ", ".join(f"{spec.name} {len(_column(spec, rows[spec.name]))}" for spec in given)
+        return InputError(
+            f"Every input needs the same number of rows, at least one; these have: {sizes or 'none'}."
+        )
+
+
+def as_labels(values: Any) -> Array:
+    """Return names as the table reader does: "17" for 17.0, and "" for a missing one."""
+    return np.array([_label(value) for value in np.array(values, dtype=object).ravel()], dtype=object)
+
+
+def as_numbers(name: str, values: Any, size: int = 1) -> Floats:
+    """Return float64 of shape (rows,) or (rows, size). None and infinity become NaN, and stamps seconds."""
+    try:
+        given = np.array(values, ndmin=1)
+        if given.dtype.kind == "M":
+            given = (given - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        numbers = given.astype(np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"The input {name} must hold numbers: {error}.") from None
+    if numbers.size % size or (numbers.ndim > 1 and numbers.size != len(numbers) * size):
+        raise InputError(f"The input {name} has shape {numbers.shape}; give {size} for each row.")
+    numbers[np.isinf(numbers)] = np.nan
+    return numbers.reshape(-1, size) if size > 1 else numbers.reshape(-1)
+
+
+def _column(spec: Input, values: Any) -> Array:
+    return as_labels(values) if spec.text else as_numbers(spec.name, values, spec.size)
+
+
+def _label(value: Any) -> str:
+    if value is None or value != value:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def _not_measured(name: str) -> tuple[float, ...]:
+    """Return the values that instruments write in a column when they have none."""
+    if holds_labels(name) or name in ("time", "carrier_hz"):
+        return ()
+    return (*OVERFLOWS, *KNOWN.get(name, Known("")).sentinels)

@@ -1,0 +1,42 @@
+"""The `serve` command."""
+
+import signal
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import typer
+
+from ranpilot.cli.options import Values, command, parameter
+from ranpilot.serve.settings import ServeSettings
+
+if TYPE_CHECKING:
+    from ranpilot.bundle.model import Model
+
+
+def add_serve(app: typer.Typer) -> None:
+    """Add the command."""
+    text = "Model folders. Each is served under its task's name, unless given as NAME=FOLDER."
+    models = parameter("models", list[str] | None, typer.Argument(None, help=text, metavar="MODEL..."))
+    app.command("serve", help="Serve saved policies over KServe v1 and Open Inference Protocol v2.")(
+        command(ServeSettings, [models], _serve)
+    )
+
+
+def _serve(values: Values) -> None:
+    from ranpilot.serve.server import serve
+
+    for stop in (signal.SIGTERM, signal.SIGINT):  # Uvicorn passes these on once open requests are answered
+        signal.signal(stop, lambda *_: sys.exit(0))
+    serve(values.pop("models", []), on_ready=_announce, **values)
+
+
+def _announce(url: str, models: Mapping[str, "Model"]) -> None:
+    from ranpilot.cli.printing import plain
+
+    lines = [f"Serving on {url}; Ctrl-C stops."]
+    for name, model in models.items():
+        trained = ", trained on simulated data" if model.simulated else ""
+        lines.append(f"  {name} ({model.name}{trained}): {url}/v2/models/{name}")
+    sys.stdout.write(plain("\n".join(lines)) + "\n")
+    sys.stdout.flush()

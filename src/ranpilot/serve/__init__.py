@@ -1,0 +1,1 @@
+"""The inference server: `server.serve` runs it, and `app.build_app` gives its ASGI application."""

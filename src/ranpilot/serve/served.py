@@ -1,0 +1,112 @@
+"""A model as the protocols see it: a name, its inputs and outputs, and a state that survives any JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ranpilot.bundle.model import Model, Output
+from ranpilot.core.arrays import Columns, Floats
+from ranpilot.core.errors import InputError, choices
+from ranpilot.core.policy import Input
+from ranpilot.serve.limits import MOST_STATE_NUMBERS, Refusal
+from ranpilot.serve.values import shown
+
+STATE = "state"
+_NAN, _INFINITY = 1e300, 3e300  # stand-ins on the wire, far beyond any number that a policy keeps
+
+
+@dataclass(slots=True)
+class Question:
+    """What a request asks, in either protocol. `rows` holds each input's values, flat."""
+
+    rows: dict[str, Any]
+    n_rows: int
+    state: Floats | None = None
+
+
+class Served:
+    """One model under its name.
+
+    On the wire a link's state is a 1 followed by the policy's state, all finite. A row that starts with 0
+    stands for a new link, so that one can join others in a request.
+
+    Attributes
+    ----------
+    inputs
+        The model's own, then its series and time columns.
+    state_width
+        The numbers in one link's state on the wire; 0 for a model without a memory.
+    """
+
+    def __init__(self, name: str, model: Model) -> None:
+        self.name, self.model = name, model
+        self.inputs = {spec.name: spec for spec in model.inputs}
+        self.outputs = {output.name: output for output in model.outputs}
+        roles = [Input(name=column, text=True, optional=True) for column in model.roles.series]
+        roles += [Input(name=model.roles.time, unit="s", optional=True)] if model.roles.time else []
+        self.inputs |= {spec.name: spec for spec in roles if spec.name not in self.inputs}
+        self.needed = frozenset(spec.name for spec in model.inputs if not spec.optional)
+        self.state_width = model.state_size and 1 + model.state_size
+        self._most_links = MOST_STATE_NUMBERS // max(self.state_width, 1)
+        self._measured = frozenset(spec.name for spec in model.inputs)
+        if self.state_width:
+            self.outputs[STATE] = Output(name=STATE, type="number", size=self.state_width)
+        self.state = Input(name=STATE, optional=True, size=self.state_width)
+
+    def input(self, name: Any) -> Input:
+        """Return the input of a name from a request."""
+        if isinstance(name, str) and name in self.inputs:
+            return self.inputs[name]
+        raise InputError(
+            f"The model {self.name} has no input {shown(name)}. {choices(shown(name), self.inputs)}"
+        )
+
+    def check_links(self, n_links: int) -> None:
+        """Refuse a state with too many rows."""
+        if n_links > self._most_links:
+            raise Refusal(
+                413, f"The state has {n_links:,} rows, and this model's limit is {self._most_links:,}."
+            )
+
+    def answer(self, question: Question) -> Columns:
+        """Return every output for a request."""
+        if self._measured and self._measured.isdisjoint(question.rows):
+            names = ", ".join(spec.name for spec in self.model.inputs)
+            raise InputError(f"The request holds none of this model's inputs: {names}.")
+        rows = question.rows or {"": np.zeros(question.n_rows)}  # a policy may read nothing at all
+        state = None if question.state is None else self._from_wire(question.state)
+        answer, state = self.model.step(rows, state, most_links=self._most_links)
+        if self.state_width:
+            answer[STATE] = _to_wire(state)
+        return answer
+
+    def warm_up(self) -> None:
+        """Decide for one usual row and for two empty ones, which loads and compiles all that a request needs."""
+        usual = {spec.name: spec.missing(1) for spec in self.model.inputs}
+        for spec in self.model.inputs:
+            usual[spec.name][:] = "1" if spec.text else spec.high or 1.0
+        self.answer(Question(usual, 1))
+        self.answer(Question({spec.name: spec.missing(2) for spec in self.model.inputs}, 2))
+
+    def _from_wire(self, wire: Floats) -> Floats:
+        marks, state = set(wire[:, 0].tolist()), wire[:, 1:].copy()
+        if not marks <= {0, 1}:
+            raise InputError(
+                "This state is not one that the server gave. Send it back unchanged, or as zeros."
+            )
+        size = np.abs(state)
+        if size.max() > _NAN / 2:
+            state[size > _NAN / 2] = np.nan
+            infinite = size > (_NAN + _INFINITY) / 2
+            state[infinite] = np.copysign(np.inf, wire[:, 1:][infinite])
+        if 0 in marks:
+            state[wire[:, 0] == 0] = self.model.start()
+        return state
+
+
+def _to_wire(state: Floats) -> Floats:
+    wire = np.ones((len(state), 1 + state.shape[1]))
+    wire[:, 1:] = np.minimum(np.maximum(state, -_INFINITY), _INFINITY)
+    wire[np.isnan(wire)] = _NAN
+    return wire
