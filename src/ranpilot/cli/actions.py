@@ -50,10 +50,11 @@ def predict(values: Values) -> None:
 def _write(make: Callable[[], Any], path: Path | None, force: bool) -> int:
     from ranpilot.cli.printing import progress_bars
     from ranpilot.io.folders import check_file, whole_file
-    from ranpilot.io.writing import write_csv, write_table
+    from ranpilot.io.writing import table_suffix, write_csv, write_table
 
     if path:
         check_file(path, force=force)
+        table_suffix(path)
     with progress_bars():
         frame = make()
     if path:

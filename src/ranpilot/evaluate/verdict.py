@@ -53,7 +53,7 @@ def verdict(
     def gap(name: str) -> str:
         change = scores[name].difference[metric.key]
         middle, low, high = (metric.show(end, signed=True) for end in (change.value, change.low, change.high))
-        return f"{middle}; 95% interval {low} to {high}"
+        return f"{middle}; 95% interval {low.partition(' ')[0]} to {high.partition(' ')[0]}"
 
     label = metric.label if metric.label[1:2].isupper() else metric.label[0].lower() + metric.label[1:]
     if recommended != rival:

@@ -24,20 +24,22 @@ from ranpilot.learn.search import cross_score
 
 KEPT_VARIANCE = 0.945  # the paper's "95%" is 94.84% rounded
 _SEARCH_ROWS = 600
-_SVM_STEPS = 100_000  # with C = 1000, overlapping classes would otherwise take minutes
+_SVM_STEPS = 30_000  # with C = 1000, overlapping classes would otherwise take minutes
 
 
 @dataclass(frozen=True, kw_only=True)
 class PaperModel:
     """One classifier: untuned as in Table 4, the axes of Table A2, and the winner of Table 6.
 
-    `n_tried` is how many other settings the standard effort tries beside that winner.
+    The winner suits 165 separable rows, so every search also tries a `smooth` setting, which suits classes
+    that overlap. On a small table the standard effort adds `n_tried` random ones.
     """
 
     label: str
     untuned: Any
     axes: dict[str, tuple[Any, ...]]
     published: dict[str, Any]
+    smooth: dict[str, Any]
     n_tried: int
     most_rows: int = 20_000
 
@@ -57,15 +59,17 @@ class PaperModel:
         self, X: Floats, y: Ints, group: Array, *, effort: Effort, seed: int, n_folds: int = 3
     ) -> dict[str, Any]:
         """Return the best settings by folds of whole groups. The published ones are tried first, and win ties."""
-        large = len(y) > _SEARCH_ROWS
-        most = by_effort(effort, 0, min(self.n_tried, 3) if large else self.n_tried, None)
-        others = [
-            settings for settings in grid(self.axes, most=most, seed=seed) if settings != self.published
-        ]
+        if effort == "quick" and len(y) <= _SEARCH_ROWS:
+            return self.published
+        most = by_effort(
+            effort, 0, self.n_tried if len(y) <= _SEARCH_ROWS else min(self.n_tried // 8, 2), None
+        )
+        first = [self.published, self.smooth]
+        others = [settings for settings in grid(self.axes, most=most, seed=seed) if settings not in first]
         kept = capped_rows(y, _SEARCH_ROWS * by_effort(effort, 1, 1, 3), seed)
         folds = inner_folds(group[kept], n_folds, seed=seed, labels=y[kept])
         return best(
-            [self.published, *others],
+            first + others,
             lambda settings: cross_score(self.estimator(seed, **settings), X[kept], y[kept], folds),
         )
 
@@ -81,6 +85,7 @@ MODELS = {
             "min_samples_split": (2, 4, 6, 8, 10),
         },
         published={"criterion": "gini", "max_depth": 6, "min_samples_split": 2},
+        smooth={"criterion": "entropy", "max_depth": 4, "min_samples_split": 10},
         n_tried=10,
     ),
     "forest": PaperModel(
@@ -93,7 +98,8 @@ MODELS = {
             "n_estimators": (10, 50, 100),
         },
         published={"criterion": "gini", "max_depth": 5, "min_samples_split": 2, "n_estimators": 100},
-        n_tried=1,
+        smooth={"criterion": "gini", "max_depth": 10, "min_samples_split": 5, "n_estimators": 50},
+        n_tried=0,
         most_rows=SVM_ROWS,
     ),
     "svm": PaperModel(
@@ -104,6 +110,7 @@ MODELS = {
             "C": tuple(10.0**power for power in range(-3, 4)),
         },
         published={"kernel": "linear", "C": 1000.0},
+        smooth={"kernel": "rbf", "C": 1.0},
         n_tried=28,
         most_rows=SVM_ROWS // 2,
     ),
@@ -113,6 +120,7 @@ MODELS = {
         # Table A2 also lists four algorithms, which all find the same neighbours.
         axes={"n_neighbors": (3, 5, 7, 9, 11), "weights": ("uniform", "distance"), "p": (1, 2)},
         published={"n_neighbors": 3, "weights": "distance", "p": 2},
+        smooth={"n_neighbors": 11, "weights": "uniform", "p": 2},
         n_tried=8,
         most_rows=KNN_ROWS,
     ),
@@ -133,7 +141,14 @@ MODELS = {
             "solver": "adam",
             "max_epochs": 3000,
         },
-        n_tried=1,
+        smooth={
+            "hidden_layer_sizes": (100,),
+            "activation": "relu",
+            "alpha": 0.1,
+            "solver": "adam",
+            "max_epochs": 200,
+        },
+        n_tried=0,
         most_rows=SVM_ROWS,
     ),
 }

@@ -29,6 +29,7 @@ from ranpilot.tasks.service.settings import ReproduceSettings
 
 MOST_ROWS = 600
 _LEAST_ROWS = 20
+_SLOW = ("forest", "mlp")
 _TEN_FOLD = Metric(key="accuracy_10fold", label="10-fold accuracy", higher_is_better=True, share=True)
 _TOP2 = Metric(key="top2", label="Top-2 accuracy", higher_is_better=True, share=True, main=False)
 
@@ -80,6 +81,7 @@ class _Reproduction:
         order = stream(self.seed, "80/20").permutation(len(kept))
         self.fold = Fold(np.sort(order[len(kept) // 5 :]), np.sort(order[: len(kept) // 5]))
         self.ten_folds = deal(self.fold.train, 10, seed=self.seed, labels=self.y[self.fold.train])
+        self.n_folds = by_effort(self.effort, 5, 10, 10)
         self.n_repeats = by_effort(self.effort, 1, 3, 5) if len(kept) <= 200 else 1
 
     def findings(self) -> Findings:
@@ -166,8 +168,9 @@ class _Reproduction:
             decided = fitted.predict(front.transform(self.X[fold.test]))
             return {"truth": self.y[fold.test], "decided": decided, "group": self.group[fold.test]}
 
-        seeds = [seed_for(self.seed, "repeat", repeat) for repeat in range(self.n_repeats)]
-        folds = [fold for seed in seeds for fold in deal(self.group, 10, seed=seed, labels=self.y)]
+        n_repeats = 1 if variant.model in _SLOW and self.effort != "thorough" else self.n_repeats
+        seeds = [seed_for(self.seed, "repeat", repeat) for repeat in range(n_repeats)]
+        folds = [fold for seed in seeds for fold in deal(self.group, self.n_folds, seed=seed, labels=self.y)]
         usable = [fold for fold in folds if len(set(self.y[fold.train])) > 1]
         return self._estimates(concatenate(run_all(run, usable)))
 
@@ -259,9 +262,9 @@ class _Reproduction:
 
     def _split_text(self) -> str:
         return (
-            f"The paper's protocol splits rows 80/20 at random. The held-out column is {self.n_repeats} x 10-fold "
+            f"The paper's protocol splits rows 80/20 at random. The held-out column is {self.n_repeats} x {self.n_folds}-fold "
             f"cross-validation by {self.samples.split.notes.by}, with scaling, PCA and a 3-fold search inside each "
-            "training part."
+            "training part. Below --effort thorough, the forest and the perceptron get one repeat."
         )
 
     def _caveats(self) -> list[str]:

@@ -44,7 +44,7 @@ class Trainer:
         ]
         ranges = "The class whose KPI ranges the row misses least, with the ranges' width tuned."
         learned = (
-            "Trees and a small net on the logarithms of the KPIs, or boosted trees where they do better."
+            "Extra trees and a small net on the logarithms of the KPIs; on larger tables, boosted trees."
         )
         return [
             Recipe(name="majority", kind="rule", summary="Always the commonest class.", fit=self.majority),
@@ -120,7 +120,7 @@ class Trainer:
             "extra trees and a net": make_pipeline(*paper.scaler().named_steps.values(), vote),
             "boosted trees": boosted,
         }
-        if self.effort == "thorough" or (self.effort == "standard" and n_rows <= FEW_ROWS):
+        if self.effort == "thorough":
             return both
         name = "extra trees and a net" if n_rows <= FEW_ROWS else "boosted trees"
         return {name: both[name]}

@@ -1,0 +1,79 @@
+import io
+import json
+import shlex
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from ranpilot.cli.main import main
+
+
+@pytest.fixture
+def run(monkeypatch, capfd, tmp_path):
+    """Run the command in a scratch folder, and return its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["ranpilot", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capfd.readouterr()
+
+    return call
+
+
+def test_simulate_compare_predict_and_the_reports_command_repeats_the_run(run, tmp_path):
+    assert run("simulate service --rows 90 -o 'my rows.csv'")[0] == 0
+    (tmp_path / "study.toml").write_text(
+        'files = ["my rows.csv"]\npolicies = ["ranges"]\nseed = 9\njson = true\n'
+    )
+    code, printed, _ = run("compare service --config study.toml --seed 4 -o first")
+    results = json.loads(printed)
+    assert code == 0 and results == json.loads((tmp_path / "first" / "results.json").read_text())
+    assert results["settings"]["seed"] == 4 and list(results["policies"]) == ["majority", "ranges"]
+
+    assert results["verdict"][:20] in run(results["command"].removeprefix("ranpilot "))[1]
+    [again] = (tmp_path / "runs").glob("*/results.json")
+    assert json.loads(again.read_text())["policies"] == results["policies"]
+
+    answers = pd.read_csv(io.StringIO(run("predict first/model 'my rows.csv'")[1]))
+    assert list(answers)[:5] == ["decision", "confidence", "fallback", "slice", "five_qi"]
+    assert answers["decision"].tolist() == pd.read_csv("my rows.csv")["service"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compare service absent.csv -o out", "absent.csv"),
+        ("compare service --policies lerned -o out", "Did you mean 'learned'"),
+        ("compare service --seed x -o out", "--seed is 'x'"),
+        ("compare service --config absent.toml -o out", "Cannot read absent.toml"),
+        ("compare service --model nowhere -o out", "is no model"),
+        ("simulate service", "Name the table"),
+        ("simulate service -o out.doc", ".parquet"),
+        ("predict nowhere rows.csv", "is no model"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_leaves_nothing(run, tmp_path, line, message):
+    code, printed, errors = run(line)
+    assert (code, printed) == (1, "") and message in errors and errors.startswith("Error: ")
+    assert not list(tmp_path.iterdir())
+
+
+def test_predict_never_replaces_its_input(run):
+    run("simulate service -o rows.csv")
+    assert "is the input file" in run("predict model rows.csv -o rows.csv --force")[2]
+
+
+def test_help_imports_nothing_heavy():
+    script = (
+        "import sys; from ranpilot.cli.main import build_app\n"
+        "build_app()(['compare', 'mcs', '--help'], standalone_mode=False)\n"
+        "print('loaded:', sorted({'numpy', 'pandas', 'pydantic', 'rich', 'numba'} & set(sys.modules)))"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert "--effort" in printed and printed.endswith("loaded: []\n")
