@@ -74,9 +74,9 @@ def _layout(seed: int) -> tuple[Buildings, Streets]:
             top_m = _STOREY_M * rng.integers(16, 34)
             built += _landmark(block, base_share=0.85, base_m=3 * _STOREY_M, top_share=0.45, top_m=top_m)
         elif index not in squares:
-            built += _houses(rng, block, storeys=4 if old_town.contains(block) else rng.integers(5, 8))
+            built += _houses(rng, block, storeys=4 if old_town.contains(block) else int(rng.integers(5, 8)))
     footprints, heights_m = zip(*built, strict=True)
-    return Buildings.repaired(np.array(footprints), np.round(heights_m, 1)), streets
+    return Buildings.repaired(np.array(footprints), np.array(heights_m).round(1)), streets
 
 
 def _direction(angle: Array | float) -> Array:

@@ -53,7 +53,8 @@ def load_city(
     frame: Frame | None = None
     near: Bounds | None = None
     buildings, streets, notes = Buildings(), None, DataNotes(unit="sites")
-    sources, remarks = [], []
+    sources: list[str] = []
+    remarks: list[str] = []
     if settings.buildings is not None:
         layer, frame = _layer_in_metres(_path(settings.buildings, "--buildings"), "polygon", crs)
         buildings, remarks = buildings_from(layer, settings.height_field)

@@ -209,7 +209,7 @@ def _through_gdal(name: str, source: Path | bytes, wanted: Shape, *, osm: bool) 
         warnings.simplefilter("ignore")  # GDAL warns of open rings and the like, which are repaired later
         if osm:
             layer, where = _OSM_LAYERS[wanted]
-            options = {"where": where, "TAGS_FORMAT": "JSON", "USE_CUSTOM_INDEXING": "NO"}
+            options: dict[str, Any] = {"where": where, "TAGS_FORMAT": "JSON", "USE_CUSTOM_INDEXING": "NO"}
         else:
             kinds = {layer: str(kind).lower() for layer, kind in pyogrio.list_layers(source)}
             fitting = [

@@ -55,7 +55,7 @@ def read_sites(
             f"{table.notes.sources[0]} has more than {MOST_SITES:,} sites, the limit. Keep one city."
         )
     xy_m, frame = read_positions(table, frame, crs, near=near)
-    placed = np.isfinite(xy_m).all(axis=1)
+    placed = np.isfinite(xy_m[:, 0] + xy_m[:, 1])
     table = table.keep(placed, "no position")
     columns = {name: table.numbers(name) for name in OPTIONAL_COLUMNS if table.find(name)}
     _check_values(table, columns)
@@ -102,7 +102,9 @@ def _check_values(table: Table, columns: Mapping[str, Array]) -> None:
 
 def _names(table: Table) -> list[str]:
     """Return the labels of the first column that tells all rows apart; failing that, number the repeats."""
-    columns = [table.text(name) for name in _NAME_COLUMNS if table.find(name)] or [[""] * len(table.frame)]
+    columns = [table.text(name) for name in _NAME_COLUMNS if table.find(name)] or [
+        np.full(len(table.frame), "")
+    ]
     labels = next((labels for labels in columns if len(set(labels)) == len(labels)), columns[0])
     names = pd.Series([label or f"S{row + 1}" for row, label in enumerate(labels)])
     while (repeated := names.duplicated(keep=False)).any():

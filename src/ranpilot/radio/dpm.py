@@ -288,7 +288,7 @@ def _round_corners(
                 continue
             waiting[label] = False
             corner = label // _LABELS_A_CORNER
-            if label_db[label] > cost_db[corner]:
+            if label_db[label] > cost_db[corner] or _is_outdone(labels, label_db, label, model):
                 continue
             least_db = label_db[label] + model.least_bend_db
             for entry in range(starts[corner], starts[corner + 1]):
@@ -318,6 +318,28 @@ def _round_corners(
                 record[_LENGTH], record[_LOSS], record[_BENDS] = length_m, loss_db, labels[label, _BENDS] + 1
                 record[_EAST], record[_NORTH] = east_m / leg_m, north_m / leg_m
                 record[_FIRST_TARGET] = labels[label, _FIRST_TARGET]
+
+
+@kernel
+def _is_outdone(labels: Array, label_db: Array, label: int, model: PathModel) -> bool:
+    """Return whether another label of the same corner is cheaper, however the path goes on."""
+    first = label - label % _LABELS_A_CORNER
+    for other in range(first, first + _LABELS_A_CORNER):
+        if label_db[other] < label_db[label]:
+            east, north = (
+                labels[label, _EAST] - labels[other, _EAST],
+                labels[label, _NORTH] - labels[other, _NORTH],
+            )
+            up = _downward(labels, label) - _downward(labels, other)
+            turn_db = _bend_db(1 - (east * east + north * north + up * up) / 2, model) - model.least_bend_db
+            if turn_db < min(label_db[label] - label_db[other], labels[label, _LOSS] - labels[other, _LOSS]):
+                return True
+    return False
+
+
+@kernel
+def _downward(labels: Array, label: int) -> float:
+    return math.sqrt(max(1 - labels[label, _EAST] ** 2 - labels[label, _NORTH] ** 2, 0.0))
 
 
 @kernel

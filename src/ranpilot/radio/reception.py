@@ -111,7 +111,7 @@ def receptions(city: City, points_m: Array, budget: LinkBudget) -> Iterator[Rece
 
     groups = list(masts.values())
     at_once = int(
-        np.clip(_LINKS_AT_ONCE * len(groups) // (len(sites) * len(points_m)), 1, _MOST_MASTS_AT_ONCE)
+        np.clip(_LINKS_AT_ONCE * len(groups) // (len(sites) * len(points_m)), 2, _MOST_MASTS_AT_ONCE)
     )
     for first in range(0, len(groups), at_once):
         for cells in run_all(trace, groups[first : first + at_once], label="Tracing sites"):

@@ -110,7 +110,7 @@ def _look(
     seen = np.empty(1 << 16, np.int32)
     beams = np.empty((2, len(walls) + 2, 2))
     shadows = np.empty((len(grid[3]) + 1, 3))
-    count = np.int64(0)
+    count = n_seen[0]  # a zero that is no literal, for which `_sweep` would be compiled a second time
     for index in range(len(wedges)):
         before = count
         for part in range(8):

@@ -24,7 +24,7 @@ MOST_READINGS = 2_000_000
 METRICS = (
     Metric(key="rmse_db", label="RMS error", higher_is_better=False, unit="dB"),
     Metric(key="std_db", label="Standard deviation", higher_is_better=False, unit="dB"),
-    Metric(key="bias_db", label="Mean error", higher_is_better=False, unit="dB"),
+    Metric(key="bias_db", label="Mean error", higher_is_better=False, unit="dB", limits=(-np.inf, np.inf)),
 )
 _BLOCK_M = 100.0  # twice the distance over which shadowing decorrelates
 _FEWEST_BLOCKS_ACROSS = 4

@@ -35,11 +35,12 @@ def map_findings(
     columns = found.columns
     outage_share = float(columns["outage"].mean())
     area_km2 = len(found.pixel) * found.grid.pixel_m**2 / 1e6
+    edge_bps = np.percentile(columns["rate_bps"], 5)
     verdict = (
         f"{len(city.sites):,} {'cell covers' if len(city.sites) == 1 else 'cells cover'} {1 - outage_share:.1%} of "
         f"{area_km2:,.2f} km² outdoors. The median pixel has {np.median(columns['sinr_db']):.1f} dB SINR and "
-        f"{np.median(columns['rate_bps']) / 1e6:.1f} Mbit/s; the worst 5% get at most "
-        f"{np.percentile(columns['rate_bps'], 5) / 1e6:.1f} Mbit/s."
+        f"{np.median(columns['rate_bps']) / 1e6:.1f} Mbit/s"
+        + (f"; 95% get at least {edge_bps / 1e6:.1f} Mbit/s." if outage_share < 0.05 else ".")
     )
     sites = _site_rows(city, budget, found, calibration)
     details = {
@@ -158,8 +159,9 @@ def _cumulative(name: str, values: Array) -> Series:
 
 def _distributions(budget: LinkBudget, found: RadioMap) -> Section:
     columns = found.columns
-    groups = {"All": slice(None), "Line of sight": columns["los"], "No line of sight": ~columns["los"]}
-    groups = groups if 0 < columns["los"].mean() < 1 else {"All": slice(None)}
+    groups = {"All": np.ones(len(found.pixel), dtype=bool)}
+    if 0 < columns["los"].mean() < 1:
+        groups |= {"Line of sight": columns["los"], "No line of sight": ~columns["los"]}
     thresholds_db = sinr_thresholds_db(budget)
 
     def curves(name: str, label: str, **marks: Any) -> Figure:
