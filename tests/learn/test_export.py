@@ -162,3 +162,12 @@ def test_an_estimator_without_a_converter_is_refused():
     X, y = table()
     with pytest.raises(ModelError, match="cannot be written as ONNX"):
         to_onnx(make_pipeline(FunctionTransformer(np.cos), SVC()).fit(X, y), X)
+
+
+def test_copies_of_a_row_with_other_labels_are_excused():
+    generator = np.random.default_rng(0)
+    X = np.repeat(generator.lognormal(size=(60, 20)), 3, axis=0)
+    model = make_pipeline(StandardScaler(), KNeighborsClassifier(6, weights="distance"))
+    y = generator.integers(0, 3, len(X))
+    shares = Predictor(to_onnx(model.fit(X, y), X))(X[::3])
+    np.testing.assert_allclose(shares, np.eye(3)[y].reshape(60, 3, 3).mean(axis=1), atol=1e-3)

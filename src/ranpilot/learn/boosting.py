@@ -4,7 +4,7 @@ from typing import Any
 
 import lightgbm
 
-_REPEATABLE = {"n_jobs": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
+_REPEATABLE: dict[str, Any] = {"n_jobs": 1, "deterministic": True, "force_col_wise": True, "verbose": -1}
 
 
 def boosted_classifier(seed: int, **settings: Any) -> lightgbm.LGBMClassifier:

@@ -46,12 +46,12 @@ class Capped(ClassifierMixin, BaseEstimator):
         """Return each row's class."""
         return self.estimator_.predict(X)
 
-    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return probabilities of shape (rows, classes)."""
         return self.estimator_.predict_proba(X)
 
-    @available_if(lambda self: hasattr(self.estimator, "decision_function"))
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: ArrayLike) -> Floats:
         """Return the estimator's margins."""
         return self.estimator_.decision_function(X)

@@ -61,7 +61,7 @@ def mismatched(found: Floats, wanted: Floats) -> Bools:
     if found.shape != wanted.shape:
         raise ModelError(f"The ONNX graph gives the shape {found.shape}, and its estimator {wanted.shape}.")
     scale = max(float(np.abs(wanted).max()), 1e-6)
-    return ~(np.abs(found - wanted) <= _TOLERANCE * scale).all(axis=1)
+    return ~(np.abs(found - wanted).max(axis=1) <= _TOLERANCE * scale)  # NaN counts as wrong
 
 
 def _tied(model: Any, rows: Floats) -> Bools:
@@ -72,7 +72,9 @@ def _tied(model: Any, rows: Floats) -> Bools:
         return _tied(model.steps[-1][1], rows)
     if hasattr(model, "kneighbors") and model.n_samples_fit_ > model.n_neighbors:
         distance = model.kneighbors(rows, model.n_neighbors + 1)[0]
-        return np.isclose(distance[:, -1], distance[:, -2], rtol=1e-4, atol=1e-6)
+        # Weights of 1 / distance among copies of the row itself are rounding noise.
+        copied = (distance[:, 1] < 1e-4) & (model.weights == "distance")
+        return copied | np.isclose(distance[:, -1], distance[:, -2], rtol=1e-4, atol=1e-6)
     wrapped = [getattr(model, name) for name in ("best_estimator_", "estimator_") if hasattr(model, name)]
     members = getattr(model, "estimators_", wrapped)
     features = getattr(model, "estimators_features_", [slice(None)] * len(members))

@@ -123,10 +123,10 @@ class Mlp(BaseEstimator):
 
     def _data(self, X: ArrayLike, targets: Array, weights: ArrayLike | None, *, reset: bool) -> _Data:
         rows = validate_data(self, X, dtype=np.float32, reset=reset)
-        weight = np.ones(len(rows)) if weights is None else np.asarray(weights) / np.mean(weights)
+        weight = np.ones(len(rows)) if weights is None else np.asarray(weights) / np.asarray(weights).mean()
         if not len(rows) == len(targets) == len(weight):
             raise ValueError(f"There are {len(rows)} rows, {len(targets)} targets and {len(weight)} weights.")
-        first, second, third = (np.require(part, np.float32, "CW") for part in (rows, targets, weight))
+        first, second, third = (np.require(part, np.float32, ["C", "W"]) for part in (rows, targets, weight))
         return first, second, third
 
     def _outputs(self, X: ArrayLike) -> Floats:

@@ -74,7 +74,7 @@ def _boosted_tree(fields: dict[str, str], output: int) -> _Tree:
     n_splits = len(leaf_value) - 1
 
     def over_nodes(name: str, dtype: type, at_leaves: int = 0) -> Array:
-        values = np.full(2 * n_splits + 1, at_leaves, dtype=dtype)
+        values: Array = np.full(2 * n_splits + 1, at_leaves, dtype=dtype)
         values[:n_splits] = fields[name].split()
         return values
 
