@@ -1,6 +1,7 @@
 """`learned` on a log: what it remembers of a recording, and the features that it draws from that."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -30,22 +31,31 @@ class Forecast(Correction):
 
     def features(self, rows: Columns, link: Ints, state: Floats) -> Floats:
         """Return each row's features, and remember the rows."""
-        classes, target = self.arrays["classes"], rows[self.parameters["target"]]
-        # Adding 0 * target keeps a missing target missing, even where there is one class.
-        position = np.floor(np.interp(target, classes, np.arange(len(classes))) + 0.5) + 0 * target
-        known = np.array([position, self.looked_up(rows), rows["time"]], dtype=np.float64)
+        known = np.array(
+            [rows[self.parameters["target"]], self.looked_up(rows), rows["time"]], dtype=np.float64
+        )
         measured = np.ascontiguousarray(matrix(rows, self.parameters["features"]))
         features = np.empty((len(link), _TARGET_FEATURES + _MEASUREMENT_FEATURES * measured.shape[1]), "f4")
-        _trace(known, measured, np.ascontiguousarray(link, dtype=np.int64), state, features)
+        _trace(self._boundaries, known, measured, np.ascontiguousarray(link, dtype=np.int64), state, features)
         return features
+
+    @cached_property
+    def _boundaries(self) -> Floats:
+        classes = self.arrays["classes"]
+        return (classes[1:] + classes[:-1]) / 2
 
 
 @kernel
-def _trace(known: Floats, measured: Floats, link: Ints, state: Floats, features: Floats) -> None:
+def _trace(
+    boundaries: Floats, known: Floats, measured: Floats, link: Ints, state: Floats, features: Floats
+) -> None:
     for row in range(len(link)):
-        memory, position, time = state[link[row]], known[0, row], known[2, row]
+        memory, target, time = state[link[row]], known[0, row], known[2, row]
         fresh = _describe(memory, measured[row], known[1, row], time, features[row])
-        if not math.isnan(position):
+        if not math.isnan(target):
+            position = 0.0  # of the nearest class
+            for boundary in boundaries:
+                position += target >= boundary
             _remember(memory, measured[row], position, time, fresh)
 
 

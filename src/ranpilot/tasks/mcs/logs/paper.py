@@ -89,6 +89,7 @@ class Budget:
 
 def budget(name: str, effort: Effort) -> Budget:
     """Return what `compare` spends on one of the models. Its first candidate is the paper's choice."""
+    axes: dict[str, Sequence[float]]
     if name == SVM:
         axes = {
             "estimator__C": by_effort(effort, [120], [120, 1], [120, 10, 1]),

@@ -26,10 +26,11 @@ class TablePolicy(Policy):
     """A policy that chooses among the rising `classes` that it saw in training."""
 
     def looked_up(self, rows: Columns) -> Ints:
-        """Return the position in `classes` that the thresholds give; `usual` where nothing was measured."""
+        """Return the position in `classes` that the thresholds give; the usual one where nothing was measured."""
         measured = rows[self.parameters["measurement"]]
-        position = np.searchsorted(self.arrays["thresholds"], measured, side="right")
-        return np.where(np.isnan(measured), self.parameters["usual_position"], position)
+        position = self.arrays["thresholds"].searchsorted(measured, side="right")
+        position[np.isnan(measured)] = self.parameters["usual_position"]
+        return position
 
     def decision(self, position: Ints) -> Ints:
         """Return the class at each position; one beyond either end gives the class at that end."""
@@ -81,7 +82,8 @@ class Classifier(TablePolicy):
 class Correction(TablePolicy):
     """Moves the lookup's answer by a learned number of classes.
 
-    Its graph maps the features to the median move and the chance that exactly this move is right.
+    Its graph maps the features to the median move and the chance that exactly this move is right. It needs
+    no backup: on an unfamiliar row it does not move, which is the rule's answer.
     """
 
     def features(self, rows: Columns, link: Ints, state: Floats) -> Floats:
@@ -92,9 +94,12 @@ class Correction(TablePolicy):
     def step(self, rows: Columns, link: Ints, state: Floats) -> Columns:
         """Add the predicted move to the starting position."""
         features = self.features(rows, link, state)
-        move, confidence = self.predictor(features).T
-        return {
-            "decision": self.decision(as_index(features[:, 0] + move)),
-            "confidence": confidence,
-            "fallback": np.isnan(features[:, 0]),
-        }
+        answer = self.predictor(features)
+        start, move, confidence = features[:, 0], answer[:, 0], answer[:, 1]
+        unknown = ~(np.abs(start) < N_INDICES)
+        fallback = unknown | self.unfamiliar(rows, len(link))
+        if fallback.any():
+            start = np.where(unknown, self.looked_up(rows), start)
+            move[fallback], confidence[fallback] = 0, np.nan
+        decision = self.decision((start + move).astype(np.int64))
+        return {"decision": decision, "confidence": confidence, "fallback": fallback}

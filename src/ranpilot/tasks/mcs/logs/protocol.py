@@ -70,15 +70,15 @@ def candidates(name: str, effort: Effort) -> list[dict[str, Any]]:
     """Return a model's grid. The thorough one is the paper's, but for the SVM's 3,000 values of gamma."""
     counts = by_effort(effort, [1, 10, 30], [1, 5, 10, 30, 50], [1, *range(5, 101, 5)])
     if name == SVM:
-        gammas = by_effort(effort, [17], [5, 17, 30], [0.0001, 0.01, 0.1, *range(1, 31)])
-        costs = by_effort(effort, [1, 120], [0.01, 1, 10, 120, 200], [0.01, *range(10, 201, 10)])
+        gammas: list[float] = by_effort(effort, [17], [5, 17, 30], [0.0001, 0.01, 0.1, *range(1, 31)])
+        costs: list[float] = by_effort(effort, [1, 120], [0.01, 1, 10, 120, 200], [0.01, *range(10, 201, 10)])
         return grid({"estimator__gamma": gammas, "estimator__C": costs})
     if name == FOREST:
         return grid({"max_depth": by_effort(effort, [5], [5, 10], [*range(1, 11)]), "n_estimators": counts})
     if name == KNN:
         neighbours = by_effort(effort, [5], [1, 5], [*range(1, 11)])
         return grid({"estimator__n_neighbors": neighbours, "n_estimators": counts})
-    steady = {
+    steady: dict[str, list[Any]] = {
         "learning_rate": by_effort(effort, [0.01], [0.003, 0.01], [step / 1000 for step in range(1, 101)]),
         "momentum": by_effort(effort, [0.8], [0.8], [0.2, 0.4, 0.6, 0.8, 1.0]),
         "batch_size": [128],

@@ -54,7 +54,7 @@ class LogStudy(TableStudy):
 
     def recipes(self) -> Sequence[Recipe]:
         """Return the rules, the paper's seven models and ours."""
-        log, common = self.log, {"effort": self.effort, "seed": self.seed}
+        log, effort, seed = self.log, self.effort, self.seed
         table = f"A rising table from {log.names[0]} to {log.target}, fitted for the least error."
         recipes = [Recipe(name="lookup", kind="rule", summary=table, fit=partial(train.fit_lookup, log))]
         if log.history:
@@ -64,11 +64,11 @@ class LogStudy(TableStudy):
         for name, summary in paper.SUMMARIES.items():
             most = paper.budget(name, self.effort).rows
             cap = f" Fitted on at most {most:,} random rows." if len(log.labels) > most else ""
-            model = partial(paper.fit_paper, name, log, group=self.split.group, **common)
+            model = partial(paper.fit_paper, name, log, group=self.split.group, effort=effort, seed=seed)
             recipes.append(Recipe(name=name, kind="paper", summary=summary + cap, fit=model))
         start = "the previous value, from the recent rows" if log.history else "the lookup, from one row"
         ours = f"Small nets that predict the median number of steps away from {start}."
-        learned = partial(train.fit_learned, log, **common)
+        learned = partial(train.fit_learned, log, effort=effort, seed=seed)
         return [*recipes, Recipe(name="learned", kind="learned", summary=ours, fit=learned)]
 
     def outcome(self, answer: Columns, units: Ints) -> Columns:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -65,19 +66,20 @@ def fit_learned(log: Log, units: Ints, *, effort: Effort, seed: int) -> Policy:
     """Learn how far the truth lies from the last value or, without history, from the lookup's answer."""
     lookup = fit_lookup(log, units)
     inputs, parameters = log.inputs(units), lookup.parameters | {"features": list(log.names)}
-    policy = Correction(inputs=inputs, parameters=parameters, arrays=lookup.arrays, backup=lookup)
+    policy = Correction(inputs=inputs, parameters=parameters, arrays=lookup.arrays)
     if log.history:
-        last = fit_last_value(log, units)
         policy = Forecast(
-            inputs=(*inputs, *last.inputs, Input(name="time", unit="s", optional=True)),
+            inputs=(
+                *inputs,
+                Input(name=log.target, optional=True),
+                Input(name="time", unit="s", optional=True),
+            ),
             parameters=parameters | {"target": log.target},
             arrays=lookup.arrays,
-            backup=last,
         )
     index = log.scored[units]
     link = number_by_appearance(log.rows.link[index])
-    state = np.tile(policy.first_state(), (link[-1] + 1, 1))
-    features = policy.features(log.rows.columns(policy.inputs, index), link, state)
+    features = policy.features(log.rows.columns(policy.inputs, index), link, policy.start(link[-1] + 1))
     move = np.searchsorted(lookup.arrays["classes"], log.labels[units]) - features[:, 0]
     usable = np.flatnonzero(~np.isnan(move))
     if not len(usable):  # every recording has one row, so there is no history to learn from
@@ -101,7 +103,7 @@ def _fit_moves(features: Floats, move: Floats, prior: float, effort: Effort, see
     graph = Graph(features.shape[1])
     X, x = _squeezed(graph, features)
     n_epochs = math.ceil(by_effort(effort, 500, 1500, 4000) * _BATCH_ROWS / len(X))
-    settings = {
+    settings: dict[str, Any] = {
         "learning_rate": 0.01,
         "schedule": "cosine",
         "batch_size": _BATCH_ROWS,
@@ -118,7 +120,7 @@ def _fit_moves(features: Floats, move: Floats, prior: float, effort: Effort, see
         softmax_nets.append(graph.embed(to_onnx(softmax, X), x))
     chances = graph.mean(softmax_nets)
     exceeding = graph.mean([graph.mean(direct_nets), graph.op("MatMul", chances, exceeds)])
-    return graph.finish(_median(graph, exceeding, chances, moves))
+    return graph.finish(_median(graph, exceeding, chances, moves, len(X)))
 
 
 def _squeezed(graph: Graph, features: Floats) -> tuple[Floats, str]:
@@ -131,8 +133,13 @@ def _squeezed(graph: Graph, features: Floats) -> tuple[Floats, str]:
     return values, graph.op("Where", graph.op("IsNaN", x), 0.0, x)
 
 
-def _median(graph: Graph, exceeding: str, chances: str, moves: Ints) -> str:
-    """Add the move at which the chance of exceeding falls to a half, beside that move's own chance."""
-    place = graph.op("ReduceSum", graph.cast(graph.op("Greater", exceeding, 0.5), np.int64), [1])
+def _median(graph: Graph, exceeding: str, chances: str, moves: Ints, n_rows: int) -> str:
+    """Add the move at which the chance of exceeding falls to a half, beside that move's own chance.
+
+    A step away from zero must clear the half by two standard errors of a share of `n_rows`, so that a
+    short log leaves the rule's answer alone unless the evidence is plain.
+    """
+    needed = 0.5 + np.where(moves[:-1] < 0, -1, 1) * min(1 / math.sqrt(n_rows), 0.25)
+    place = graph.op("ReduceSum", graph.cast(graph.op("Greater", exceeding, needed), np.int64), [1])
     move = graph.op("Gather", moves.astype(np.float32), place)
     return graph.op("Concat", move, graph.op("GatherElements", chances, place, axis=1), axis=1)
