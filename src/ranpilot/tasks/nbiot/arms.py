@@ -1,0 +1,119 @@
+"""Every grant that the standard allows, as one table of arms, and the coverage levels of the cell.
+
+An arm's number is a policy's `decision`: ((tone index * 13 + TBS index) * 16 + repetition index) * 8 +
+unit index. All SINRs of this task are over the whole carrier, so a narrow arm has a lower threshold.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ranpilot.core.arrays import Array, Ints
+from ranpilot.core.jit import kernel
+from ranpilot.radio import nbiot
+from ranpilot.radio.nbiot_link import DOWNLINK_CURVE, UPLINK_CURVE, narrowing_gain_db
+
+Record = Any
+"""One element of a structured array. Kernels read and write its fields as attributes."""
+
+SHED = -1
+"""The decision to drop the packet unsent."""
+HEADER_BITS = 40
+N_TBS, N_REPS, N_UNITS = nbiot.N_TBS_INDICES, len(nbiot.DOWNLINK_REPETITIONS), len(nbiot.UNIT_COUNTS)
+N_ARMS = len(nbiot.TONE_COUNTS) * N_TBS * N_REPS * N_UNITS
+
+N_LEVELS = 3
+LEVEL_EDGES_DB = (120.0, 144.0, 154.0, 164.0)
+"""The coupling loss at which each coverage level starts, and the last one ends."""
+SEARCH_SPACE = (8, 64, 128)
+"""Valid subframes of each level's NPDCCH search space (Rmax)."""
+PERIOD_FACTORS = (2.0, 1.5, 2.0)
+"""Each level's NPDCCH period, in search spaces (G)."""
+GRANT_SUBFRAMES = (1, 8, 64)
+"""Valid subframes that one grant (DCI) takes at each level."""
+ACK_REPETITIONS = (1, 4, 32)
+
+
+def record(**fields: Any) -> np.dtype[Any]:
+    """Return a structured type. A field is a type, or a (type, shape) pair."""
+    return np.dtype(list(fields.items()), align=True)
+
+
+ARM = record(
+    threshold_db="f8",  # where half the blocks fail
+    subframes="f8",  # of the whole carrier
+    air_ms="i4",
+    span_ms="i4",  # with the pauses of a long uplink block
+    tbs_bits="i2",  # 0 where the standard has no such grant
+    payload_bytes="i2",
+    i_tbs="i2",
+    i_rep="i2",
+    n_rep="i2",
+    n_units="i2",
+    tones="i2",
+)
+
+
+@cache
+def arm_table(uplink: bool) -> Array:
+    """Return the `ARM` of every number. Callers share the array, and must not change it."""
+    shape = (len(nbiot.TONE_COUNTS), N_TBS, N_REPS, N_UNITS)
+    i_tone, i_tbs, i_rep, i_units = np.indices(shape).reshape(4, -1)
+    units = nbiot.UPLINK_UNITS if uplink else (nbiot.DOWNLINK_UNIT,) * len(nbiot.TONE_COUNTS)
+    tones, unit_ms, unit_re, top_i_tbs = np.array(
+        [(unit.tones, unit.duration_ms, unit.n_data_re, unit.top_i_tbs) for unit in units]
+    )[i_tone].T
+    n_rep, n_units = np.take(nbiot.DOWNLINK_REPETITIONS, i_rep), np.take(nbiot.UNIT_COUNTS, i_units)
+    allowed = (i_tbs <= top_i_tbs) & (i_rep < n_repetitions(uplink))
+    allowed &= tones == np.take(nbiot.TONE_COUNTS, i_tone)
+    bits = nbiot.block_bits(uplink=uplink)[i_tbs, i_units] * allowed
+    curve = UPLINK_CURVE if uplink else DOWNLINK_CURVE
+    air_ms = unit_ms * n_units * n_rep
+
+    arms = np.zeros(N_ARMS, dtype=ARM)
+    arms["threshold_db"] = curve.required_sinr_db(bits, unit_re * n_units, n_rep) - narrowing_gain_db(tones)
+    arms["subframes"] = air_ms * tones / nbiot.CARRIER_TONES
+    arms["air_ms"] = air_ms
+    if uplink:
+        arms["span_ms"] = air_ms + (air_ms - 1) // nbiot.UPLINK_RUN_MS * nbiot.UPLINK_GAP_MS
+    else:
+        arms["span_ms"] = air_ms * 20 // (20 - len(nbiot.RESERVED_SUBFRAMES))
+    arms["tbs_bits"] = bits
+    arms["payload_bytes"] = np.maximum(bits - HEADER_BITS, 0) // 8
+    arms["i_tbs"], arms["i_rep"], arms["n_rep"] = i_tbs, i_rep, n_rep
+    arms["n_units"], arms["tones"] = n_units, tones
+    return arms
+
+
+def n_repetitions(uplink: bool) -> int:
+    """Return how many repetition counts a direction has."""
+    return len(nbiot.UPLINK_REPETITIONS if uplink else nbiot.DOWNLINK_REPETITIONS)
+
+
+def level_of(coupling_loss_db: Array) -> Ints:
+    """Return the coverage level of each coupling loss."""
+    return np.searchsorted(LEVEL_EDGES_DB[1:-1], coupling_loss_db)
+
+
+@kernel
+def arm_for(arms: Array, i_tone: int, i_tbs: int, i_rep: int, size_bytes: float) -> int:
+    """Return the arm with the fewest units that hold `size_bytes`, or else with the most.
+
+    A TBS index that a single tone cannot carry is lowered. The other indices must be valid.
+    """
+    first = ((i_tone * N_TBS + i_tbs) * N_REPS + i_rep) * N_UNITS
+    while arms[first].tbs_bits == 0:
+        first -= N_REPS * N_UNITS
+    arm = first
+    while arms[arm].payload_bytes < size_bytes and arm + 1 < first + N_UNITS and arms[arm + 1].tbs_bits > 0:
+        arm += 1
+    return arm
+
+
+@kernel
+def bounded(value: float, top: int) -> int:
+    """Return a number of any origin as an index from 0 to `top`; NaN gives 0."""
+    if not value > 0:
+        return 0
+    return top if value >= top else int(value)

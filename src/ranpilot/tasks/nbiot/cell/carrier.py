@@ -1,0 +1,125 @@
+"""Books a grant on the control channel and its block on the carrier, by the standard's timing."""
+
+import numpy as np
+
+from ranpilot.core.jit import kernel
+from ranpilot.radio import nbiot
+from ranpilot.tasks.nbiot.arms import GRANT_SUBFRAMES, SEARCH_SPACE, Record
+
+_VALID = np.array([subframe for subframe in range(20) if subframe not in nbiot.RESERVED_SUBFRAMES])
+_VALID_BEFORE = np.searchsorted(_VALID, np.arange(20))
+_N_VALID = len(_VALID)
+_TONES = nbiot.CARRIER_TONES
+_LEAD_MS = nbiot.DOWNLINK_LEAD_MS
+_UP, _DOWN_SHORT, _DOWN_LONG = range(3)
+_DELAYS = np.array([nbiot.UPLINK_DELAYS_MS + nbiot.UPLINK_DELAYS_MS[-1:] * 4, *nbiot.DOWNLINK_DELAYS])
+_NEVER = 2**62
+
+
+@kernel
+def _valid_from(time_ms: int) -> int:
+    """Return the number of the first valid downlink subframe at or after a time."""
+    return time_ms // 20 * _N_VALID + _VALID_BEFORE[time_ms % 20]
+
+
+@kernel
+def _time_of(valid: int) -> int:
+    return valid // _N_VALID * 20 + _VALID[valid % _N_VALID]
+
+
+@kernel
+def _forget(calendar: Record, now: int) -> None:
+    kept = 0
+    for i in range(calendar.n):
+        if calendar.end[i] > now:
+            calendar.start[kept], calendar.end[kept] = calendar.start[i], calendar.end[i]
+            calendar.tones[kept] = calendar.tones[i]
+            kept += 1
+    calendar.n = kept
+
+
+@kernel
+def _enter(calendar: Record, start: int, length: int, first_tone: int, tones: int) -> None:
+    calendar.start[calendar.n], calendar.end[calendar.n] = start, start + length
+    calendar.tones[calendar.n] = ((1 << tones) - 1) << first_tone
+    calendar.n += 1
+
+
+@kernel
+def _first_room(calendar: Record, start: int, length: int, tones: int) -> tuple[int, int]:
+    """Return the earliest time from `start` at which aligned tones are free throughout, and the first tone.
+
+    Narrow blocks fill the carrier from the top and wide ones from the bottom, out of each other's way.
+    """
+    while True:
+        busy, next_change = 0, _NEVER
+        for i in range(calendar.n):
+            if calendar.start[i] < start + length and calendar.end[i] > start:
+                busy |= calendar.tones[i]
+                next_change = min(next_change, calendar.end[i])
+        for offset in range(0, _TONES, tones):
+            first_tone = offset if tones > 3 else _TONES - tones - offset
+            if (busy >> first_tone) & ((1 << tones) - 1) == 0:
+                return start, first_tone
+        start = next_change
+
+
+@kernel
+def _first_candidate(cell: Record, level: int, earliest: int) -> int:
+    """Return the first free place for a grant in a level's search spaces, in valid subframes."""
+    period_ms, length = cell.period_ms[level], GRANT_SUBFRAMES[level]
+    while True:
+        period = _time_of(earliest) // period_ms
+        opening = _valid_from(period * period_ms)
+        candidate = opening + (earliest - opening + length - 1) // length * length
+        next_opening = _valid_from((period + 1) * period_ms)
+        if candidate + length > min(opening + SEARCH_SPACE[level], next_opening):
+            earliest = next_opening
+            continue
+        earliest = _first_room(cell.down, candidate, length, np.int64(_TONES))[0]
+        if earliest == candidate:
+            return candidate
+
+
+@kernel
+def book(cell: Record, level: int, arm: Record, row: Record) -> None:
+    """Book the earliest grant whose block fits after one of the allowed delays, and note both in `row`."""
+    _forget(cell.up, cell.now_ms)
+    earliest = _valid_from(cell.now_ms)
+    _forget(cell.down, earliest)
+    calendar = cell.up if cell.uplink else cell.down
+    length, tones = np.int64(arm.span_ms if cell.uplink else arm.air_ms), np.int64(arm.tones)
+    delays = _UP if cell.uplink else _DOWN_SHORT if SEARCH_SPACE[level] < 128 else _DOWN_LONG
+    grant_length = GRANT_SUBFRAMES[level]
+    while True:
+        grant = _first_candidate(cell, level, earliest)
+        sent_ms = _time_of(grant + grant_length - 1) + 1
+        origin = sent_ms if cell.uplink else _valid_from(sent_ms + _LEAD_MS)
+        room = origin - 1
+        for choice in range(_DELAYS.shape[1]):
+            start = origin + _DELAYS[delays, choice]
+            if start < room:
+                continue
+            room, first_tone = _first_room(calendar, start, length, tones)
+            if room == start:
+                _enter(cell.down, grant, grant_length, np.int64(0), np.int64(_TONES))
+                _enter(calendar, start, length, first_tone, tones)
+                row.grant_ms, row.first_tone = _time_of(grant), first_tone
+                row.start_ms = start if cell.uplink else _time_of(start)
+                row.end_ms = start + length if cell.uplink else _time_of(start + length - 1) + 1
+                return
+        reach = max(room - _DELAYS[delays, -1] - _LEAD_MS, 0)  # no earlier grant can reach the free room
+        earliest = max(grant + 1, (_valid_from(reach) if cell.uplink else reach) - grant_length)
+
+
+@kernel
+def book_ideally(cell: Record, level: int, arm: Record, row: Record) -> None:
+    """Book a block as if grants took no room and any tones could be packed without a gap."""
+    period_ms = cell.period_ms[level]
+    lead_ms = GRANT_SUBFRAMES[level] + (_DELAYS[_UP, 0] if cell.uplink else _LEAD_MS)
+    free_ms = max(cell.packed_ms, float(cell.now_ms))
+    opening_ms = (cell.now_ms + period_ms - 1) // period_ms * period_ms
+    row.start_ms = max(opening_ms + lead_ms, int(free_ms))
+    row.grant_ms, row.first_tone = row.start_ms - lead_ms, 0
+    row.end_ms = row.start_ms + arm.span_ms
+    cell.packed_ms = free_ms + (arm.subframes if cell.uplink else arm.span_ms)

@@ -1,0 +1,241 @@
+"""The NB-IoT comparison: policies are tuned on some runs of the cell, and scored on others."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ranpilot.core.arrays import Array, Columns, Ints, concatenate
+from ranpilot.core.errors import InputError
+from ranpilot.core.figures import Section
+from ranpilot.core.findings import Score
+from ranpilot.core.policy import Kind, Policy
+from ranpilot.core.settings import Source, by_effort, flag
+from ranpilot.core.study import Recipe, Replay, Roles, Totals, Trial
+from ranpilot.evaluate.rollout import LoopStudy
+from ranpilot.evaluate.splits import hold_out
+from ranpilot.evaluate.trials import values_on
+from ranpilot.tasks.nbiot import figures, metrics, train
+from ranpilot.tasks.nbiot.bandit import Lessons, run_bandit
+from ranpilot.tasks.nbiot.data import Stage, load_stage
+from ranpilot.tasks.nbiot.feedback import INPUTS
+from ranpilot.tasks.nbiot.policies import Belief, Grants
+from ranpilot.tasks.nbiot.scenario import Rollout, Scenario
+from ranpilot.tasks.nbiot.settings import NbiotSettings
+from ranpilot.tasks.nbiot.world import CellWorld
+
+RIVAL = "table-olla"
+_REMEMBERED = ("direction", "fixed_tones", "attempts")
+_AIRTIME_ALLOWANCE = 1.1
+_LEVEL_LOSS_ALLOWANCE = 0.05
+_REPLAY_ROWS = 8000
+
+
+def build_study(files: Sequence[Source], settings: NbiotSettings) -> "CellStudy":
+    """Return the comparison on the built-in cell, or on one whose devices stand as the files say."""
+    for name, value in (settings.remembered.options if settings.remembered else {}).items():
+        if getattr(settings, name) != value:
+            raise InputError(
+                f"--model was made with {flag(name)} set to {value}, and cannot be scored otherwise."
+            )
+    return CellStudy(load_stage(files, settings), settings)
+
+
+def build_world(settings: NbiotSettings, n_links: int, seed: int) -> CellWorld:
+    """Return fresh cells for Python to drive."""
+    return CellWorld(load_stage((), replace(settings, seed=seed)).scoring, np.arange(n_links))
+
+
+class CellStudy(LoopStudy):
+    """A unit is one cell in one run. The training units come first, and their runs are cut to a budget."""
+
+    metrics = metrics.METRICS
+    headline = "packet_loss"
+    rival = RIVAL
+    units_per_piece = 1
+
+    def __init__(self, stage: Stage, settings: NbiotSettings) -> None:
+        self.settings, self.scoring = settings, stage.scoring
+        run_packets = self.scoring.n_packets * settings.cells
+        self.budget_packets = by_effort(settings.effort, 18_000, 48_000, 150_000)
+        n_training = int(np.clip(round(self.budget_packets / run_packets), 2, 32))
+        n_scoring = settings.runs or int(np.clip(8 * self.budget_packets / run_packets, 2, 20))
+        self.training = self.shortened(
+            stage.training.changed(interval_s=self.scoring.interval_s),
+            self.budget_packets / n_training / settings.cells,
+        )
+        self.n_training_units = n_training * settings.cells
+        run = np.repeat(np.arange(n_training + n_scoring), settings.cells)
+        self.split = hold_out(run, run >= n_training, by="run")
+        self.share_step = 1 / (n_scoring * run_packets)
+
+        self.data = stage.notes
+        self.data.rows_read = self.data.rows_read or len(run) * settings.devices
+        self.data.remarks.append(figures.describe(self.scoring))
+        self.roles = Roles(
+            series=("device",), time="time", options={name: getattr(settings, name) for name in _REMEMBERED}
+        )
+        self.caveats = (
+            "The cell is simulated; measurements, if given, only place its devices. SmartCon, its bandit, NANIS "
+            "and GAN-DDQN are reconstructed.",
+        )
+        units = np.arange(self.n_training_units)
+        self.tuner = train.Tuner(
+            settings,
+            lambda policy: values_on(self, policy, units),
+            effort=settings.effort,
+            loss_limit=settings.loss_limit,
+        )
+        self._lessons: Lessons | None = None
+
+    @staticmethod
+    def shortened(scenario: Scenario, n_packets: float) -> Scenario:
+        """Return a scenario whose runs have about this many packets at most, but last ten deadlines."""
+        settings = scenario.settings
+        duration_s = max(settings.duration_s * n_packets / scenario.n_packets, 10 * settings.deadline_s)
+        return scenario.changed(duration_s=min(duration_s, settings.duration_s))
+
+    def recipes(self) -> Sequence[Recipe]:
+        """Return the rules, the paper's policies, ours and the oracle."""
+
+        def recipe(name: str, kind: Kind, fit: Callable[[], Policy], summary: str) -> Recipe:
+            return Recipe(name=name, kind=kind, summary=summary, fit=lambda _: fit())
+
+        settings, tuner = self.settings, self.tuner
+        return [
+            recipe("static", "rule", lambda: train.static(settings), "MCS 6, never repeated."),
+            recipe(
+                "nbla",
+                "rule",
+                lambda: train.nbla(settings),
+                "Steps MCS and repetitions by ACKs (Yu et al., 2017).",
+            ),
+            recipe("nbla-tuned", "rule", tuner.nbla, "NBLA with tuned steps."),
+            recipe(
+                "nanis", "rule", tuner.nanis, "Fixes each link by its first report; tunes the control period."
+            ),
+            recipe(
+                RIVAL,
+                "rule",
+                tuner.table_olla,
+                "Looks the report up in a table, with a margin that ACKs steer.",
+            ),
+            recipe(
+                "paper-bandit",
+                "paper",
+                lambda: self.lessons().policy,
+                "SmartCon's teacher, counting airtime.",
+            ),
+            recipe(
+                "paper-smartcon",
+                "paper",
+                lambda: self._smartcon(True),
+                "A recurrent GAN that copies the bandit.",
+            ),
+            recipe(
+                "paper-smartcon-plain",
+                "paper",
+                lambda: self._smartcon(False),
+                "The same net, with no adversary.",
+            ),
+            recipe("paper-gan-ddqn", "paper", self._gan_ddqn, "Learns margins by distributional Q-learning."),
+            recipe(
+                "learned", "learned", self._learned, "Plans each packet on a belief about the device's SINR."
+            ),
+            recipe(
+                "oracle",
+                "oracle",
+                lambda: tuner.oracle(self._learned()),
+                "The same plan on the true slow SINR.",
+            ),
+        ]
+
+    def lessons(self) -> Lessons:
+        """Return what the bandit learns from runs with three times the packets of the tuning budget."""
+        if self._lessons is None:
+            n_runs = min(math.ceil(3 * self.budget_packets / self.training.n_packets), 100)
+            self._lessons = run_bandit(self.training, range(n_runs), counts_airtime=True)
+        return self._lessons
+
+    def _smartcon(self, adversarial: bool) -> Policy:
+        from ranpilot.tasks.nbiot.smartcon import useful_smartcon
+
+        return useful_smartcon(
+            self.lessons().logs, self.settings, self.settings.effort, adversarial=adversarial
+        )
+
+    def _gan_ddqn(self) -> Policy:
+        from ranpilot.tasks.nbiot.ddqn import learn_margins
+
+        return learn_margins(self.training, self.settings.effort)
+
+    def _learned(self) -> Belief:
+        return self.tuner.learned(self._training_log)
+
+    def _training_log(self, policy: Grants) -> Array:
+        """Return about as many rows as the budget has packets, with no device number used twice."""
+        logs, n_rows = [], 0
+        while n_rows < self.budget_packets and len(logs) < self.n_training_units:
+            logs.append(Rollout(self.training, len(logs), policy).log(self.budget_packets))
+            logs[-1]["device"] += (len(logs) - 1) * self.settings.devices
+            n_rows += len(logs[-1])
+        return np.concatenate(logs, dtype=logs[0].dtype)
+
+    def _locate(self, units: Ints) -> tuple[Scenario, Ints]:
+        if units[0] < self.n_training_units:
+            return self.training, units
+        return self.scoring, units - self.n_training_units
+
+    def roll(self, policy: Policy, units: Ints) -> Columns:
+        """Run a built-in policy on each unit."""
+        scenario, numbers = self._locate(units)
+        return concatenate([Rollout(scenario, number, cast(Grants, policy)).finish() for number in numbers])
+
+    def world(self, units: Ints) -> CellWorld:
+        """Return the same cells for Python to drive."""
+        return CellWorld(*self._locate(units))
+
+    def measure(self, totals: Totals) -> Mapping[str, float]:
+        """Return every metric."""
+        return metrics.measure(totals)
+
+    def replay(self, policy: Policy) -> Replay:
+        """Return the first rows of the first scored run, device by device."""
+        log = Rollout(self.scoring, 0, cast(Grants, policy)).log(_REPLAY_ROWS)
+        log = log[np.argsort(log["device"], kind="stable")]
+        rows = {spec.name: log[spec.name].copy() for spec in INPUTS}
+        return Replay(
+            rows=rows, link=np.unique(log["device"], return_inverse=True)[1], decision=log["decision"].copy()
+        )
+
+    def objection(self, name: str, values: Mapping[str, Mapping[str, float]]) -> str | None:
+        """Object to a policy that drops devices which the rival serves, or that takes far more airtime."""
+        own, rival = values[name], values[RIVAL]
+        for level, key in reversed(list(enumerate(metrics.LEVEL_LOSS_KEYS))):
+            if rival[key] < 0.5 and own[key] > 1.25 * rival[key] + _LEVEL_LOSS_ALLOWANCE:
+                return f"loses {own[key]:.0%} at coverage level {level}, where {RIVAL} loses {rival[key]:.0%}"
+        airtime = own["subframes_per_byte"] / rival["subframes_per_byte"]
+        if airtime > _AIRTIME_ALLOWANCE:
+            return f"takes {airtime - 1:.0%} more subframes for each byte than {RIVAL}"
+        return None
+
+    def details(self, trial: Trial) -> Mapping[str, Any]:
+        """Return the metrics of each coverage level, and what became of the packets."""
+        totals = self.tally(trial.outcome)
+        fates = {name: int(totals[name].sum()) for name in ("offered", "delivered", "failed", "late", "shed")}
+        return {"by_level": metrics.by_level(totals), "packets": fates}
+
+    def sections(
+        self, trials: Mapping[str, Trial], scores: Mapping[str, Score], rival: str
+    ) -> Sequence[Section]:
+        """Return the pictures by coverage level, of the choices made, and against the number of devices."""
+        totals = {name: self.tally(trial.outcome) for name, trial in trials.items()}
+        policies = {name: trial.policies[0] for name, trial in trials.items()}
+        built_in = {name: policy for name, policy in policies.items() if isinstance(policy, Grants)}
+        return [
+            figures.levels_section(totals),
+            figures.choices_section(totals),
+            figures.devices_section(self.shortened(self.scoring, self.budget_packets / 8), built_in),
+        ]

@@ -1,0 +1,196 @@
+"""Tunes the rules and fits `learned`, all by one measure of cost and on training runs alone."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ranpilot.core.arrays import Array
+from ranpilot.core.settings import Effort, by_effort
+from ranpilot.evaluate.tuning import best
+from ranpilot.tasks.nbiot.arms import arm_table
+from ranpilot.tasks.nbiot.feedback import INPUTS
+from ranpilot.tasks.nbiot.policies import Belief, Grants, Nanis, Nbla, Oracle, Static, TableOlla
+from ranpilot.tasks.nbiot.settings import CellSettings
+from ranpilot.tasks.nbiot.steps.decide import log_likelihood
+
+Kind = TypeVar("Kind", bound=Grants)
+Values = Mapping[str, float]
+Axes = Mapping[str, Sequence[float]]
+
+LOSS_PRICE, TIME_PRICE = 16_000.0, 0.2
+"""What a lost packet and a millisecond of delay are worth, in subframes."""
+
+NBLA_PUBLISHED = {"ack_credit": 0.2, "nack_credit": 1.8, "window_blocks": 20}
+OLLA_DEFAULTS = {
+    "margin_db": 3.0,
+    "retry_db": 1.5,
+    "report_weight": 0.5,
+    "nack_step_db": 0.25,
+    "bler_target": 0.3,
+    "time_price": 0.05,
+    "control_price": 0.0,
+}
+_NBLA_AXES = {
+    "window_blocks": (0, 10, 20),
+    "nack_credit": (0.9, 1.8, 3, 9),
+    "ack_credit": (0.1, 0.2, 0.5, 1, 2),
+}
+_NANIS_AXES = {"margin_db": (0, 2, 4, 6, 8), "period_factor": (1.5, 2, 4)}
+_OLLA_AXES = {
+    "retry_db": (0.75, 1.5, 2.25, 3, 4),
+    "time_price": (0, 0.05, 0.2),
+    "most_tones": (3, 6, 12),
+    "margin_db": (-1, 1, 3, 5),
+    "report_weight": (0.15, 0.3, 0.5),
+    "bler_target": (0.1, 0.2, 0.3, 0.4),
+    "nack_step_db": (0.05, 0.12, 0.25, 0.5),
+    "control_price": (0, 0.5),
+}
+_NOISE_DEFAULTS = {
+    "report_noise_db": 2.0,
+    "report_bias_db": 2.0,
+    "shadowing_db": 3.0,
+    "shadowing_s": 120.0,
+    "fading_db": 2.0,
+}
+_PLAN_DEFAULTS = {
+    "loss_price": LOSS_PRICE,
+    "time_price": TIME_PRICE,
+    "control_price": 0.0,
+    "retry_cost": 1.0,
+    "haste": 1.0,
+    "shed_wait_s": 0.3,
+}
+_PLAN_AXES = {
+    "shed_wait_s": (0.1, 0.3, 1, 3),
+    "most_tones": (3, 6, 12),
+    "time_price": (0, 0.05, 0.2),
+    "control_price": (0, 0.5),
+    "retry_cost": (0.5, 1, 2),
+    "haste": (0.85, 1, 1.2),
+}
+_PRICE_FACTORS = (1 / 64, 1 / 16, 1 / 4, 1, 4)
+
+
+def policy_for(
+    kind: type[Kind], settings: CellSettings, *, chooses_tones: bool = False, **numbers: Any
+) -> Kind:
+    """Return a policy for the cell of some settings. It chooses tones only where they allow that."""
+    most_tones = max(settings.level_tones) if chooses_tones and settings.chooses_tones else 0
+    cell = {"direction": settings.direction, "attempts": settings.attempts, "most_tones": most_tones}
+    return kind(inputs=INPUTS, parameters=cell | {"level_tones": list(settings.level_tones)} | numbers)
+
+
+def static(settings: CellSettings) -> Static:
+    """Return the paper's standard scheme: MCS 6, never repeated."""
+    return policy_for(Static, settings, i_tbs=6)
+
+
+def nbla(settings: CellSettings) -> Nbla:
+    """Return NBLA with its published constants."""
+    return policy_for(Nbla, settings, **NBLA_PUBLISHED)
+
+
+def _with(policy: Kind, **numbers: float) -> Kind:
+    return replace(policy, parameters=policy.parameters | numbers)
+
+
+class Tuner:
+    """Searches the parameters of policies. `score` returns a policy's metrics on the training runs."""
+
+    def __init__(
+        self, settings: CellSettings, score: Callable[[Grants], Values], *, effort: Effort, loss_limit: float
+    ) -> None:
+        self.settings, self.loss_limit, self._score = settings, loss_limit, score
+        self.n_sweeps = by_effort(effort, 1, 2, 3)
+        self._scored: dict[str, Values] = {}
+
+    def values(self, policy: Grants) -> Values:
+        """Return a policy's metrics, running it only once."""
+        key = repr((policy.RULE, sorted(policy.parameters.items())))
+        if key not in self._scored:
+            self._scored[key] = self._score(policy)
+        return self._scored[key]
+
+    def cost(self, policy: Grants, most_airtime: float = math.inf) -> float:
+        """Return what a packet costs in subframes, its delay and its risk of loss included."""
+        values = self.values(policy)
+        airtime = values["subframes_per_byte"]
+        delivered = (
+            airtime * float(np.mean(self.settings.packet_bytes)) + TIME_PRICE * 1000 * values["delay_s"]
+        )
+        cost = (1 - values["packet_loss"]) * delivered + LOSS_PRICE * values["packet_loss"]
+        return cost * max(airtime / most_airtime, 1) ** 4
+
+    def climb(self, policy: Kind, axes: Axes, most_airtime: float = math.inf) -> Kind:
+        """Return the cheapest policy that changing one parameter at a time finds."""
+        for name in list(axes) * self.n_sweeps:
+            if name != "most_tones" or policy.parameters[name]:
+                others = [
+                    _with(policy, **{name: value}) for value in axes[name] if value != policy.parameters[name]
+                ]
+                policy = best([policy, *others], lambda candidate: -self.cost(candidate, most_airtime))
+        return policy
+
+    def nbla(self) -> Nbla:
+        """Return NBLA with tuned steps."""
+        return self.climb(nbla(self.settings), _NBLA_AXES)
+
+    def nanis(self) -> Nanis:
+        """Return the NANIS stand-in with a tuned margin and control period."""
+        return self.climb(policy_for(Nanis, self.settings, margin_db=4, period_factor=2), _NANIS_AXES)
+
+    def table_olla(self) -> TableOlla:
+        """Return the tuned table with an outer loop."""
+        return self.climb(
+            policy_for(TableOlla, self.settings, chooses_tones=True, **OLLA_DEFAULTS), _OLLA_AXES
+        )
+
+    def learned(self, log_of: Callable[[Grants], Array]) -> Belief:
+        """Fit the belief to the feedback that the rival gets, then tune the plan within the rival's airtime.
+
+        The price of a loss is the lowest that meets the loss limit and halves the rival's loss. Where none
+        does, it stays as high as the airtime allows, up to the price that tuning itself puts on a loss.
+        """
+        rival = self.table_olla()
+        most_airtime = 0.98 * self.values(rival)["subframes_per_byte"]
+        limit = min(self.loss_limit, self.values(rival)["packet_loss"] / 2)
+        start = policy_for(Belief, self.settings, chooses_tones=True, **_NOISE_DEFAULTS, **_PLAN_DEFAULTS)
+        policy = self.climb(fit_noise(start, log_of(rival)), _PLAN_AXES, most_airtime)
+        priced = [_with(policy, loss_price=factor * LOSS_PRICE) for factor in _PRICE_FACTORS]
+        for candidate in priced:
+            values = self.values(candidate)
+            if values["packet_loss"] <= limit and values["subframes_per_byte"] <= most_airtime:
+                return candidate
+        return best(priced[-2::-1], lambda candidate: -self.cost(candidate, most_airtime))
+
+    def oracle(self, learned: Belief) -> Oracle:
+        """Return the plan of `learned`, told the true slow SINR and the true fading."""
+        names = ("most_tones", *_PLAN_DEFAULTS)
+        plan = {name: learned.parameters[name] for name in names}
+        return policy_for(Oracle, self.settings, fading_db=self.settings.fading_db, **plan)
+
+
+def fit_noise(policy: Belief, log: Array) -> Belief:
+    """Return the policy with the spreads and the report offset that make a log's reports and ACKs likeliest."""
+    from scipy.optimize import minimize
+
+    agent, arms = policy.new_agent(), arm_table(policy.uplink)
+    n_devices = int(log["device"].max(initial=0)) + 1
+
+    def numbers(point: Array) -> dict[str, float]:
+        spreads = zip(_NOISE_DEFAULTS.items(), np.exp(point[1:]).tolist(), strict=True)
+        return {"report_offset_db": float(point[0])} | {name: usual * by for (name, usual), by in spreads}
+
+    def surprise(point: Array) -> float:
+        for name, value in numbers(point).items():
+            agent[name] = value
+        prior = float(point[0] ** 2 / 50 + point[1:] @ point[1:])  # it decides only where the log is short
+        return (prior - log_likelihood(agent, arms, log, policy.start(n_devices))) / (len(log) + 1)
+
+    bounds = [(-20, 20), *[(-2.5, 2.5)] * len(_NOISE_DEFAULTS)]
+    found = minimize(surprise, np.zeros(len(bounds)), method="SLSQP", bounds=bounds, options={"ftol": 1e-6})
+    return _with(policy, **{name: round(value, 2) for name, value in numbers(found.x).items()})
