@@ -214,3 +214,11 @@ def test_a_row_of_stated_gaps_keeps_its_place(read):
 def test_faulty_json_is_refused_as_json(read, content):
     with pytest.raises(InputError, match="not valid JSON"):
         read(content)
+
+
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
+    names = ["Töölö", "Kamppi", "Pääposti"]
+    (tmp_path / "sites.csv").write_text(
+        "site,lat\n" + "".join(f"{name},60.1\n" for name in names), encoding="utf-8"
+    )
+    assert read_table(tmp_path / "sites.csv").text("site").tolist() == names

@@ -3,14 +3,12 @@
 import os
 import sys
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
-import ranpilot
 from ranpilot.cli import actions
-from ranpilot.cli.options import FORCE, JSON, command, output, parameter
-from ranpilot.cli.serving import add_serve
+from ranpilot.cli.options import FORCE, TO_FOLDER, command, output
+from ranpilot.cli.serving import SERVE
 from ranpilot.core.errors import RanpilotError
 from ranpilot.core.settings import Settings
 from ranpilot.tasks.registry import find_task, task_names
@@ -22,12 +20,33 @@ _TASK_VERBS = {
     "reproduce": "Follow a paper's protocol, and set it beside held-out scores.",
     "simulate": "Write a labelled table that compare reads back.",
 }
-_FILES = parameter(
-    "files",
-    list[str] | None,
-    typer.Argument(None, help="Tables or folders; without any, the built-in scenario.", metavar="FILE"),
+_FILES = click.Argument(["files"], nargs=-1, metavar="[FILE]...")
+_DEMO = command(
+    "demo",
+    "Run all five tasks on the built-in city, and write one index.html.",
+    Settings,
+    TO_FOLDER,
+    partial(actions.report, "demo", ()),
 )
-_TO_FOLDER = (output("Folder for the results; by default a new one under runs/.", "DIR"), FORCE, JSON)
+_MAP = command(
+    "map",
+    "Map a city's coverage: report.html, map.parquet and map.tif.",
+    MapSettings,
+    TO_FOLDER,
+    partial(actions.report, "map", ()),
+)
+_PREDICT = command(
+    "predict",
+    "Run a saved MODEL on a table: one output row for each input row, in order.",
+    PredictSettings,
+    (
+        click.Argument(["model"]),
+        click.Argument(["file"]),
+        output("File to write, .csv or .parquet; by default CSV on standard output.", "FILE"),
+        FORCE,
+    ),
+    actions.predict,
+)
 
 
 def main() -> None:
@@ -42,70 +61,40 @@ def main() -> None:
         _fail("The machine ran out of memory. Give less data, or use --jobs 1.")
 
 
-def build_app() -> typer.Typer:
+def build_app() -> click.Group:
     """Return the command with all its subcommands."""
-    app = _group("Find out whether a learned policy beats today's rule for a 5G radio decision.")
-    app.callback()(_root)
-    app.command("demo", help="Run all five tasks on the built-in city, and write one index.html.")(
-        command(Settings, _TO_FOLDER, partial(actions.report, "demo", ()))
+    app = click.Group(
+        help="Find out whether a learned policy beats today's rule for a 5G radio decision.",
+        commands=[*map(_TaskCommands, _TASK_VERBS), _DEMO, _MAP, _PREDICT, SERVE],
+        context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
     )
-    for verb, summary in _TASK_VERBS.items():
-        app.add_typer(_task_commands(verb, summary), name=verb)
-    app.command("map", help="Map a city's coverage: report.html, map.parquet and map.tif.")(
-        command(MapSettings, _TO_FOLDER, partial(actions.report, "map", ()))
-    )
-    predict_parameters = (
-        parameter("model", str, typer.Argument(help="Model folder that compare wrote.", metavar="MODEL")),
-        parameter("file", str, typer.Argument(help="Table, or folder of tables.", metavar="FILE")),
-        output("File to write, .csv or .parquet; by default CSV on standard output.", "FILE"),
-        FORCE,
-    )
-    app.command("predict", help="Run a saved policy: one output row for each input row, in order.")(
-        command(PredictSettings, predict_parameters, actions.predict)
-    )
-    add_serve(app)
-    return app
+    return click.version_option(package_name="ranpilot", message="ranpilot %(version)s")(app)
 
 
-def _task_commands(verb: str, summary: str) -> typer.Typer:
-    group = _group(summary)
-    for task in map(find_task, task_names()):
-        if verb not in task.verbs:
-            continue
-        if verb == "simulate":
+class _TaskCommands(click.Group):
+    """A verb with a subcommand for each task. Only the task that is asked for is imported."""
+
+    def __init__(self, verb: str) -> None:
+        super().__init__(verb, help=_TASK_VERBS[verb], subcommand_metavar="TASK [ARGS]...")
+        self.verb = verb
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return task_names()
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        verb = find_task(cmd_name).verbs.get(self.verb)
+        if verb is None:
+            return None
+        if self.verb == "simulate":
             leading = (output("Table to write, .parquet or .csv.", "FILE"), FORCE)
-            run = command(task.verbs[verb].settings, leading, partial(actions.simulate, task.name))
-        else:
-            run = command(
-                task.verbs[verb].settings, (_FILES, *_TO_FOLDER), partial(actions.report, verb, [task.name])
+            return command(
+                cmd_name, verb.summary, verb.settings, leading, partial(actions.simulate, cmd_name)
             )
-        group.command(task.name, help=task.verbs[verb].summary)(run)
-    return group
-
-
-def _group(summary: str) -> typer.Typer:
-    return typer.Typer(
-        help=summary,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        sys.stdout.write(f"ranpilot {ranpilot.__version__}\n")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_print_version)
-    ] = False,
-) -> None:
-    pass
+        summary = (
+            f"{verb.summary}\n\nEach FILE is a table or a folder. Without any, the built-in scenario runs."
+        )
+        action = partial(actions.report, self.verb, [cmd_name])
+        return command(cmd_name, summary, verb.settings, (_FILES, *TO_FOLDER), action)
 
 
 def _fail(message: str) -> None:

@@ -5,22 +5,13 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from ranpilot.cli.options import Values, command, parameter
+from ranpilot.cli.options import Values, command
 from ranpilot.serve.settings import ServeSettings
 
 if TYPE_CHECKING:
     from ranpilot.bundle.model import Model
-
-
-def add_serve(app: typer.Typer) -> None:
-    """Add the command."""
-    text = "Model folders. Each is served under its task's name, unless given as NAME=FOLDER."
-    models = parameter("models", list[str] | None, typer.Argument(None, help=text, metavar="MODEL..."))
-    app.command("serve", help="Serve saved policies over KServe v1 and Open Inference Protocol v2.")(
-        command(ServeSettings, [models], _serve)
-    )
 
 
 def _serve(values: Values) -> None:
@@ -40,3 +31,13 @@ def _announce(url: str, models: Mapping[str, "Model"]) -> None:
         lines.append(f"  {name} ({model.name}{trained}): {url}/v2/models/{name}")
     sys.stdout.write(plain("\n".join(lines)) + "\n")
     sys.stdout.flush()
+
+
+SERVE = command(
+    "serve",
+    "Serve saved policies over KServe v1 and Open Inference Protocol v2.\n\n"
+    "Each MODEL is a model folder, served under its task's name unless given as NAME=FOLDER.",
+    ServeSettings,
+    [click.Argument(["models"], nargs=-1, metavar="MODEL...")],
+    _serve,
+)

@@ -93,7 +93,9 @@ def _to_utf8(content: bytes, name: str) -> bytes:
     if not content.isascii():
         from charset_normalizer import from_bytes
 
-        match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+        # Text that is valid UTF-8 is UTF-8, however odd its words look to the library.
+        matches = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
+        match = min(matches, key=lambda found: "utf_8" not in found.could_be_from_charset, default=None)
         content = str(match).encode().removeprefix(codecs.BOM_UTF8) if match else b"\0"
     content = content.rstrip(b"\x1a")  # the end-of-file mark of old Windows tools
     if re.search(rb"[\x01-\x08]|\A[^\n]*\x00", content[:4096]):
