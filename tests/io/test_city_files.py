@@ -64,6 +64,15 @@ def test_every_format_and_system_gives_the_same_buildings(tmp_path, name, crs):
     assert shapely.area(city.buildings.footprints) == pytest.approx(1200, rel=0.002)
 
 
+@pytest.mark.parametrize("name", ["a.gpkg", "a.shp"])
+@pytest.mark.parametrize("crs", [None, 'LOCAL_CS["Site grid",UNIT["metre",1]]'])
+@pytest.mark.filterwarnings("ignore:'crs' was not provided")
+def test_files_in_plain_metres_take_the_crs_option(tmp_path, name, crs):
+    path = tmp_path / name
+    pyogrio.raw.write(path, shapely.to_wkb(HOUSES), [], [], crs=crs, geometry_type="Polygon")
+    assert load(buildings=path, crs="local").buildings.bounds[:2] == (EAST_M, NORTH_M)
+
+
 def test_a_geopackage_serves_buildings_and_sites(tmp_path):
     path = through_gdal(tmp_path / "city.gpkg", HOUSES, 3067, layer="buildings")
     through_gdal(path, shapely.buffer(HOUSES, 50), 3067, layer="parks")
@@ -105,6 +114,7 @@ def test_overpass_xml_with_its_nodes_last_gives_a_courtyard_and_a_street(tmp_pat
         ({"height": "40 ft"}, 12.192),
         ({"height": "7'6\""}, 2.286),
         ({"height_ft": 100}, 30.48),
+        ({"HEIGHTROOF": 100}, 30.48),
         ({"height": "9;14"}, 14),
         ({"height": "tall", "building:levels": "2.5"}, 8),
         ({"height": 0}, None),
@@ -131,6 +141,7 @@ def test_bow_ties_are_mended_and_other_shapes_ignored(tmp_path):
     city = load(buildings=geojson(tmp_path / "a.geojson", [bow_tie, None, shapely.Point(1, 1)]), crs="local")
     assert shapely.area(city.buildings.footprints).tolist() == [100, 100]
     assert "1 invalid footprints were repaired." in city.notes.remarks
+    assert "2 features of a.geojson are no polygons and are left out." in city.notes.remarks
 
 
 def test_streets_that_cross_without_a_vertex_are_joined(tmp_path):

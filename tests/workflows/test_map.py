@@ -41,6 +41,15 @@ def test_a_local_map_has_no_data_indoors_and_starts_at_its_bounds(tmp_path):
     assert "lat" not in result.table
 
 
+def test_a_single_building_is_mapped_with_its_site_and_its_shadow(tmp_path):
+    outline = {"type": "Polygon", "coordinates": [[[0, 0], [20, 0], [20, 20], [0, 20]]]}
+    (tmp_path / "a.geojson").write_text(json.dumps({"type": "Feature", "geometry": outline}))
+    sites = pd.DataFrame({"x": [-150], "y": [10], "height": [5]})
+    rows = ranpilot.map(buildings=tmp_path / "a.geojson", sites=sites, crs="local").table
+    assert rows.x_m.min() < -150 and rows.los[rows.x_m < 0].all()
+    assert rows.query("x_m > 20 and 0 < y_m < 20").los.mean() == 0
+
+
 def test_bounds_may_be_degrees():
     rows = ranpilot.map(sites=SYDNEY, bounds="151.2,-33.872,151.203,-33.87").table
     assert (rows.lon.min(), rows.lat.max()) == pytest.approx((151.2, -33.87), abs=1e-4)

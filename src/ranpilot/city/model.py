@@ -11,7 +11,8 @@ from ranpilot.city.streets import Streets
 from ranpilot.core.figures import Bounds, Map, Points, Raster
 from ranpilot.core.notes import DataNotes
 
-_MARGIN_ROUND_SITES_M = 300.0
+_SURROUNDINGS_M = 300.0
+_MARGIN_M = 100.0
 _MOST_LABELS = 12
 
 
@@ -30,11 +31,16 @@ class City:
 
     @property
     def bounds(self) -> Bounds:
-        """The box round the buildings or, with none, round the sites and a margin."""
+        """The box round the buildings and the sites next to them, with a margin if there are few or none."""
+        xy_m = self.sites.xy_m
         if len(self.buildings):
-            return self.buildings.bounds
-        west, south = self.sites.xy_m.min(axis=0) - _MARGIN_ROUND_SITES_M
-        east, north = self.sites.xy_m.max(axis=0) + _MARGIN_ROUND_SITES_M
+            corners_m = np.reshape(self.buildings.bounds, (2, 2))
+            beside = np.abs(xy_m - np.clip(xy_m, *corners_m)).max(axis=1) <= _SURROUNDINGS_M
+            xy_m = np.vstack([corners_m, xy_m[beside]])
+            margin_m = _MARGIN_M if np.ptp(xy_m, axis=0).min() < _MARGIN_M else 0.0
+        else:
+            margin_m = _SURROUNDINGS_M
+        (west, south), (east, north) = xy_m.min(axis=0) - margin_m, xy_m.max(axis=0) + margin_m
         return west, south, east, north
 
     def figure(

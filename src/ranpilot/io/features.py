@@ -25,6 +25,7 @@ _SHED_M, _SHED_M2 = 4.0, 50.0
 _HEIGHT_FIELDS = (
     "height buildingheight buildingh bldgheight measuredheight heightroof roofheight hgt hoehe höhe hauteur"
 )
+_IN_FEET = "heightroof"  # New York's footprints
 _STOREY_FIELDS = "buildinglevels buildingl levels storeys stories floors numfloors"
 _QUANTITY = re.compile(
     r"\s*[~≈]?\s*(\d+(?:[.,]\d+)?)\s*(?:(')\s*(?:(\d+)\s*\")?|([a-z/]*))\.?\s*", re.IGNORECASE
@@ -53,7 +54,7 @@ def _lengths(layer: Layer, fields: Sequence[str]) -> Array:
     """Return each feature's first readable value among some fields, in metres unless it is a bare count."""
     values = np.full(len(layer.attributes), np.nan)
     for name in fields:
-        unit = "ft" if split_unit(name)[1] == "ft" else "m"
+        unit = "ft" if split_unit(name)[1] == "ft" or squash(name) == _IN_FEET else "m"
         own = [_quantity(tags.get(name), unit) for tags in layer.attributes]
         values = np.where(np.isnan(values), own, values)
     return values
@@ -94,6 +95,8 @@ def buildings_from(layer: Layer, height_field: str | None = None) -> tuple[Build
         )
     if n_invalid := (~shapely.is_valid(layer.geometries[solid])).sum():
         remarks.append(f"{n_invalid:,} invalid footprints were repaired.")
+    if layer.n_skipped:
+        remarks.append(f"{layer.n_skipped:,} features of {layer.name} are no polygons and are left out.")
     if not solid.all():
         remarks.append(f"{(~solid).sum():,} canopies, underground buildings and the like are left out.")
     return buildings, remarks

@@ -46,12 +46,16 @@ _DAMAGE = (OSError, EOFError, ValueError, SyntaxError, RuntimeError, zipfile.Bad
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Shapely geometries of shape (n,), the attributes of each, and the CRS that the file names, if any."""
+    """Shapely geometries of shape (n,), the attributes of each, and the CRS that the file names, if any.
+
+    `n_skipped` counts the features of another shape, or of none.
+    """
 
     name: str
     geometries: Array
     attributes: list[dict[str, Any]]
     named_crs: str | None = None
+    n_skipped: int = 0
 
     def crs(self, given: str | None) -> str:
         """Return the coordinate system: the file's own, else the one given, else degrees if they fit."""
@@ -116,7 +120,14 @@ def read_layer(path: Path, wanted: Shape) -> Layer:
     kept = kept[~shapely.is_empty(layer.geometries[kept])]
     if not np.isfinite(shapely.get_coordinates(layer.geometries[kept])).all():
         raise InputError(f"{path.name} has coordinates that are not numbers. Remove those features.")
-    return Layer(path.name, layer.geometries[kept], [layer.attributes[i] for i in kept], layer.named_crs)
+    is_local = str(layer.named_crs).startswith(("LOCAL_CS", "ENGCRS"))
+    return Layer(
+        path.name,
+        layer.geometries[kept],
+        [layer.attributes[index] for index in kept],
+        None if is_local else layer.named_crs,
+        len(layer.geometries) - len(kept),
+    )
 
 
 def _check_size(name: str, size: int, most: int, unit: str = "bytes") -> None:
