@@ -1,26 +1,117 @@
-"""Dense layers as plain JAX arrays, for nets that are trained against an adversary."""
+"""Equinox layers that work on whole batches, with features last, and the objectives that train them.
 
-from collections.abc import Sequence
-from itertools import pairwise
+A layer takes values and a random key, which is None outside training, and returns values and its own next self.
+"""
+
+import math
 from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-Layer = tuple[Any, Any]
-"""Weights of shape (inputs, outputs), and biases."""
+_KEPT_STATISTICS = 0.9
 
 
-def new_layers(sizes: Sequence[int], random: np.random.Generator) -> list[Layer]:
-    """Return layers between some widths. NumPy draws them, which spares JAX a compilation for each shape."""
-    return [
-        (random.normal(0, n_in**-0.5, (n_in, n_out)).astype(np.float32), np.zeros(n_out, dtype=np.float32))
-        for n_in, n_out in pairwise(sizes)
-    ]
+class Dense(eqx.Module):
+    """A linear map of the last axis, with He's uniform start. A `width` above 1 makes it a 1-D convolution.
+
+    The convolution runs along the middle axis, padded to keep its length. It is a product with stacked
+    shifts, because XLA's own convolution is slow inside a loop on a CPU.
+    """
+
+    weights: Any
+    bias: Any
+    width: int = eqx.field(static=True)
+
+    def __init__(self, n_in: int, n_out: int, generator: np.random.Generator, width: int = 1) -> None:
+        bound = math.sqrt(6 / (n_in * width))
+        self.weights = generator.uniform(-bound, bound, (n_in * width, n_out)).astype(np.float32)
+        self.bias, self.width = np.zeros(n_out, dtype=np.float32), width
+
+    def __call__(self, x: Any, key: Any) -> tuple[Any, Any]:
+        if self.width > 1:
+            padded = jnp.pad(x, ((0, 0), ((self.width - 1) // 2, self.width // 2), (0, 0)))
+            x = jnp.concatenate(
+                [padded[:, shift : shift + x.shape[1]] for shift in range(self.width)], axis=-1
+            )
+        flat = x.reshape(-1, x.shape[-1]) @ self.weights + self.bias
+        return flat.reshape(*x.shape[:-1], -1), self
 
 
-def through(layers: Sequence[Layer], values: Any) -> Any:
-    """Apply layers along the last axis, with ReLU between them and nothing after the last."""
-    for index, (weights, biases) in enumerate(layers):
-        values = (jax.nn.relu(values) if index else values) @ weights + biases
-    return values
+class NormalisedRelu(eqx.Module):
+    """Batch normalisation (Ioffe and Szegedy, 2015), then ReLU."""
+
+    scale: Any
+    shift: Any
+    mean: Any
+    variance: Any
+
+    def __init__(self, size: int) -> None:
+        self.scale, self.variance = np.ones((2, size), dtype=np.float32)
+        self.shift, self.mean = np.zeros((2, size), dtype=np.float32)
+
+    def __call__(self, x: Any, key: Any) -> tuple[Any, Any]:
+        mean, variance, after = self.mean, self.variance, self
+        if key is not None:
+            flat = x.reshape(-1, x.shape[-1])
+            mean, variance = flat.mean(axis=0), flat.var(axis=0)
+            running = [
+                _KEPT_STATISTICS * old + (1 - _KEPT_STATISTICS) * new
+                for old, new in ((self.mean, mean), (self.variance, variance))
+            ]
+            after = eqx.tree_at(lambda layer: [layer.mean, layer.variance], self, running)
+        return jax.nn.relu((x - mean) * jax.lax.rsqrt(variance + 1e-3) * self.scale + self.shift), after
+
+
+class Dropout(eqx.Module):
+    """Zeroes a share of the values in training."""
+
+    rate: float = eqx.field(static=True)
+
+    def __call__(self, x: Any, key: Any) -> tuple[Any, Any]:
+        if key is None:
+            return x, self
+        return x * jax.random.bernoulli(key, 1 - self.rate, x.shape) / (1 - self.rate), self
+
+
+class HalvingPool(eqx.Module):
+    """Averages pairs along the middle axis; an odd last entry is paired with itself."""
+
+    def __call__(self, x: Any, key: Any) -> tuple[Any, Any]:
+        even = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0)), mode="edge")
+        return even.reshape(len(x), -1, 2, x.shape[2]).mean(axis=2), self
+
+
+class Reshape(eqx.Module):
+    """Gives each row a new shape."""
+
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, x: Any, key: Any) -> tuple[Any, Any]:
+        return x.reshape(len(x), *self.shape), self
+
+
+def forward(layers: list[Any], x: Any, key: Any) -> tuple[Any, list[Any]]:
+    """Pass a batch through a net, which is a list of layers, and return its output and the next net."""
+    after = []
+    for number, layer in enumerate(layers):
+        drawing = key is not None and isinstance(layer, Dropout)
+        x, updated = layer(x, jax.random.fold_in(key, number) if drawing else key)
+        after.append(updated)
+    return x, after
+
+
+def cross_entropy(layers: list[Any], batch: tuple[Any, ...], key: Any) -> tuple[dict[str, Any], Any]:
+    """The objective of a classifier, on features and class numbers. Its `output` holds the probabilities."""
+    margins, after = forward(layers, batch[0], key)
+    logs = jax.nn.log_softmax(margins)
+    loss = -jnp.take_along_axis(logs, batch[1][:, None], axis=1)[:, 0]
+    return {"loss": loss, "accuracy": margins.argmax(axis=1) == batch[1], "output": jnp.exp(logs)}, after
+
+
+def absolute_error(layers: list[Any], batch: tuple[Any, ...], key: Any) -> tuple[dict[str, Any], Any]:
+    """The objective of a regressor with one output."""
+    values, after = forward(layers, batch[0], key)
+    return {"loss": jnp.abs(values[:, 0] - batch[1]), "output": values}, after

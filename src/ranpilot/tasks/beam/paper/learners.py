@@ -85,10 +85,16 @@ def shallow_learners(seed: int, effort: Effort) -> dict[str, Learner]:
     }
 
 
+def n_bagged(effort: Effort) -> int:
+    """Return the number of members in a bag; the paper has 100."""
+    return by_effort(effort, 4, 10, 100)
+
+
 def bag(estimator: Any, seed: int, effort: Effort) -> BaggingClassifier:
     """Return the paper's bagging, which draws rows without replacement."""
-    n_members = by_effort(effort, 4, 10, 100)
-    return BaggingClassifier(estimator, n_members, max_samples=BAG_SHARE, bootstrap=False, random_state=seed)
+    return BaggingClassifier(
+        estimator, n_bagged(effort), max_samples=BAG_SHARE, bootstrap=False, random_state=seed
+    )
 
 
 def voting4(seed: int, effort: Effort) -> VotingClassifier:

@@ -38,6 +38,11 @@ def is_coordinates(table: Table) -> bool:
     return all(name in table.frame for name in ("val", "episode_id", "x_m", "y_m"))
 
 
+def is_tidy_coordinates(table: Table) -> bool:
+    """Say whether a table came from `tidy_coordinates`, with all that it takes to draw its scenes."""
+    return all(name in table.frame for name in ("val", "episode", "scene", "z_m"))
+
+
 def tidy_coordinates(table: Table) -> Table:
     """Give a coordinate table the beam table's names. Each vehicle of an episode is one link."""
     names = {"episode_id": "episode", "scene_id": "scene", "vehicle_array_id": "device", "z": "z_m"}

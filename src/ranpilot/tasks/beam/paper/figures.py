@@ -1,0 +1,127 @@
+"""The paper's tables and figures, with ours beside them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ranpilot.core.figures import Bars, Figure, Lines, Section, Series, Table
+from ranpilot.learn.deep import Trained
+from ranpilot.tasks.beam.paper import published
+
+Values = Mapping[str, Mapping[str, float]]
+"""Metrics by learner."""
+_HEADS = {
+    "auc_ovo": "AUC",
+    "top1": "Accuracy",
+    "precision_macro": "Precision",
+    "recall_macro": "Recall",
+    "f1_macro": "F1",
+    "top2": "Top-2",
+    "top5": "Top-5",
+    "top10": "Top-10",
+}
+_STEPS = {
+    "table_1": "Original split",
+    "table_2": "Random 70/30",
+    "table_4": "Oversampled, ten folds",
+    "held_out": "The same, held out",
+}
+
+
+def jump_section(stages: Mapping[str, Values], titles: Mapping[str, str]) -> Section:
+    """Return how accuracy moves from step to step, ours and the paper's."""
+    names = ("dt", "knn", "nn", "lightgbm", "constant")
+    ours = Bars(
+        title="Accuracy at each step, here",
+        categories=[titles[name] for name in names],
+        value_label="Accuracy (%)",
+        series=[
+            Series(name=step, y=[100 * stages[key][name]["top1"] for name in names])
+            for key, step in _STEPS.items()
+        ],
+    )
+    tables = (published.TABLE_1, published.TABLE_2, published.TEN_FOLDS)
+    theirs = Bars(
+        title="Accuracy at each step, as published",
+        categories=[titles[name] for name in names[:-1]],
+        value_label="Accuracy (%)",
+        series=[
+            Series(name=step, y=[100 * table[name]["top1"] for name in names[:-1]])
+            for step, table in zip(_STEPS.values(), tables, strict=False)
+        ],
+    )
+    before, after, last = (stages[key]["dt"]["top1"] for key in ("table_1", "table_2", "table_4"))
+    text = (
+        f"The decision tree scores {before:.1%} on the original split, and {after:.1%} once the rows are merged and "
+        f"split at random; oversampling, tuning and ten folds take it to {last:.1%}. The paper's goes from 52.1% to "
+        "92.9% and 94.6%. Where scenes are 0.1 s apart, a random split puts near copies of each test row into "
+        "training, so a learner is rewarded for remembering."
+    )
+    return Section(title="Where the accuracy comes from", text=[text], figures=[ours, theirs])
+
+
+def table_section(stages: Mapping[str, Values], titles: Mapping[str, str]) -> Section:
+    """Return the paper's Tables 1 to 4 and 6, and their held-out counterpart."""
+
+    def table(title: str, key: str, theirs: Values, keys: Sequence[str]) -> Table:
+        rows = [
+            [titles[name], *(_cell(values[metric], theirs.get(name, {}).get(metric)) for metric in keys)]
+            for name, values in stages[key].items()
+            if "top1" in values
+        ]
+        caption = "Percentages; the published ones are in brackets." if theirs else "Percentages."
+        header = ["Learner", *(_HEADS[metric] for metric in keys)]
+        return Table(title=title, caption=caption, header=header, rows=rows, folded=True, wide=True)
+
+    tables = [
+        table("Table 1: the original split", "table_1", published.TABLE_1, ("top1",)),
+        table(
+            "Table 2: lone classes removed, random 70/30", "table_2", published.TABLE_2, published.SHORT_KEYS
+        ),
+        table("Table 3: oversampled, grid search", "table_3", published.TABLE_3, published.SHORT_KEYS),
+        table("Tables 4 and 6: stratified ten folds", "table_4", published.TEN_FOLDS, published.LONG_KEYS),
+        table("The same learners on held-out groups", "held_out", {}, published.LONG_KEYS),
+    ]
+    return Section(title="The paper's tables", figures=tables)
+
+
+def net_section(
+    nets: Mapping[str, Sequence[Trained]], stages: Mapping[str, Values], titles: Mapping[str, str]
+) -> Section:
+    """Return the training curves of the paper's Figures 1 and 2, and the CNN's error."""
+    figures: list[Figure] = []
+    for name, (first, *_) in nets.items():
+        for key in ("accuracy", "loss"):
+            if len(first.curves.get(key, ())):
+                scale, epochs = 100 if key == "accuracy" else 1, np.arange(1, len(first.curves[key]) + 1)
+                figures.append(
+                    Lines(
+                        title=f"{titles[name]}: {key} in the first fold",
+                        x_label="Epoch",
+                        y_label="Accuracy (%)" if key == "accuracy" else "Loss",
+                        series=[
+                            Series(name="training", x=epochs, y=scale * first.curves[key]),
+                            Series(name="validation", x=epochs, y=scale * first.curves[f"validation_{key}"]),
+                        ],
+                        x_marks=[(first.best_epoch, "restored")],
+                    )
+                )
+    epochs_run = ", ".join(
+        f"{titles[name]} {np.mean([len(run.curves['loss']) for run in runs]):.0f} "
+        f"(published: {published.EPOCHS[name]:g})"
+        for name, runs in nets.items()
+    )
+    error, held, constant = (
+        stages[key][name]["mae_classes"]
+        for key, name in (("table_4", "cnn"), ("held_out", "cnn"), ("held_out", "constant"))
+    )
+    text = (
+        f"Epochs run: {epochs_run}. The CNN regresses the class number, and misses by {error:.2f} by the paper's "
+        f"protocol (published: 5.32) and by {held:.2f} on held-out groups, where the constant beam misses by "
+        f"{constant:.2f}. Class numbers are names, so this error says little about the beam."
+    )
+    return Section(title="Deep nets", text=[text], figures=figures)
+
+
+def _cell(ours: float, theirs: float | None) -> str:
+    return f"{100 * ours:.1f}" + ("" if theirs is None else f" ({100 * theirs:.1f})")
