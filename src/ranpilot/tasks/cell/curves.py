@@ -1,0 +1,86 @@
+"""How each tunable policy trades handovers against throughput on the held-out trips."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ranpilot.core.arrays import Ints
+from ranpilot.core.parallel import run_all
+from ranpilot.core.policy import Policy
+from ranpilot.tasks.cell.brain import RANKER, STICKY
+from ranpilot.tasks.cell.drives import Drives
+from ranpilot.tasks.cell.margins import outcomes_of, with_margin
+from ranpilot.tasks.cell.metrics import outcome_of, values_of
+from ranpilot.tasks.cell.oracle import TIE_BREAK, Oracle, best_cells
+from ranpilot.tasks.cell.policies import CellPolicy
+from ranpilot.tasks.cell.train import frontier, values_of_each
+
+Point = Mapping[str, Any]
+"""A policy's settings and its metrics with them."""
+_MARGIN_FACTORS = (0.35, 0.5, 0.7, 1.0, 1.3, 1.7, 2.3)
+_RADII_M = (50.0, 100.0, 200.0, 400.0, 600.0)
+_PRICES = (TIE_BREAK, 0.5, 1.5, 4.0, 10.0)
+_KEPT = ("handovers_per_min", "throughput_bps", "outage_share")
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Each policy's points, and for each ranker the A3 setting that reaches its throughput."""
+
+    points: Mapping[str, Sequence[Point]]
+    savings: Mapping[str, Mapping[str, Any]]
+
+
+def trade_offs(
+    drives: Drives, trips: Ints, policies: Mapping[str, Policy], a3_settings: Sequence[CellPolicy]
+) -> Curves:
+    """Vary A3's settings, the rankers' margins, the disks' radius and the oracle's price of a handover."""
+    tuned = policies["a3"]
+    assert isinstance(tuned, CellPolicy)
+    settings = [tuned, *a3_settings]
+    values = values_of_each(drives, settings, trips)
+    points = {"a3": [_point(settings[index].parameters, values[index]) for index in frontier(values)]}
+    savings = {}
+    for name, policy in policies.items():
+        if isinstance(policy, Oracle):
+            points[name] = run_all(lambda price: _oracle_point(drives, trips, price), _PRICES)
+        elif isinstance(policy, CellPolicy) and policy.brain.kind >= STICKY:
+            varied = [
+                replace(policy, parameters=policy.parameters | {"radius_m": radius_m})
+                for radius_m in _RADII_M
+            ]
+            found = values_of_each(drives, varied, trips)
+            points[name] = [
+                _point({"radius_m": radius_m}, value) for radius_m, value in zip(_RADII_M, found, strict=True)
+            ]
+        elif isinstance(policy, CellPolicy) and policy.brain.kind == RANKER:
+            margin = policy.parameters.get("memory_margin", policy.brain.knobs.margin)
+            varied = [with_margin(policy, margin * factor) for factor in _MARGIN_FACTORS]
+            outcomes = zip(varied, outcomes_of(drives, varied, trips), strict=True)
+            points[name] = [_point(ranker.parameters, values_of(outcome)) for ranker, outcome in outcomes]
+            savings[name] = saving(points[name][_MARGIN_FACTORS.index(1.0)], points["a3"])
+    return Curves(points, savings)
+
+
+def saving(own: Point, a3_points: Sequence[Point]) -> dict[str, Any]:
+    """Compare a point with A3 at the same throughput, between its two nearest settings; else with its best."""
+    rates, throughputs = ([point[key] for point in a3_points] for key in _KEPT[:2])
+    a3_rate = float(np.interp(own["throughput_bps"], throughputs, rates))
+    return {
+        "a3_reaches_it": bool(throughputs[-1] >= own["throughput_bps"]),
+        "a3_handovers_per_min": a3_rate,
+        "saved_share": 1 - own["handovers_per_min"] / a3_rate if a3_rate else 0.0,
+    }
+
+
+def _oracle_point(drives: Drives, trips: Ints, price: float) -> Point:
+    outcome = outcome_of(drives, trips, [best_cells(drives, trip, price) for trip in trips])
+    return _point({"price": price}, values_of(outcome))
+
+
+def _point(parameters: Mapping[str, Any], values: Mapping[str, float]) -> Point:
+    return {key: value for key, value in parameters.items() if key != "design"} | {
+        key: values[key] for key in _KEPT
+    }

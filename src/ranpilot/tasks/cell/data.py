@@ -1,0 +1,242 @@
+"""Tables of measurement reports: reading them as drives, and writing simulated ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ranpilot.city.buildings import Buildings
+from ranpilot.city.frame import Frame
+from ranpilot.city.model import City
+from ranpilot.city.sites import Sites
+from ranpilot.city.trips import LONGEST_GAP_S
+from ranpilot.core.arrays import Array, Floats, Ints
+from ranpilot.core.errors import InputError
+from ranpilot.core.notes import DataNotes
+from ranpilot.core.settings import Source, flag
+from ranpilot.io.city_files import crs_option
+from ranpilot.io.positions import POSITION_COLUMNS, read_positions
+from ranpilot.io.site_files import read_sites
+from ranpilot.io.tables import Table, read_table
+from ranpilot.radio.units import from_db
+from ranpilot.tasks.cell.drives import Drives, blank_trace, distinct_names, surveyed
+from ranpilot.tasks.cell.policies import DEGREES, METRES
+from ranpilot.tasks.cell.reports import N_HEARD
+from ranpilot.tasks.cell.scenario import load_scene, piece_length_s, receiver, sample_hours, simulate_drives
+from ranpilot.tasks.cell.settings import SceneSettings
+from ranpilot.tasks.cell.train import a3
+
+_COLUMNS = (
+    "vehicle",
+    "time",
+    "cell",
+    "rsrp_dbm",
+    *POSITION_COLUMNS,
+    *(f"cell_{name}" for name in POSITION_COLUMNS),
+)
+_SIMULATOR_OPTIONS = (
+    *("trips", "net_offset_m", "vehicles", "duration_s", "speed_kmh", "buildings", "streets"),
+    *("measurement_error_db", "position_error_m", "blockers_per_min"),
+)
+_MOST_STEPS_A_TRIP = 10_000
+_GAP_IN_INTERVALS, _SHORTEST_GAP_S = 10, 2.0
+
+
+def simulate(files: Sequence[Source], settings: SceneSettings) -> pd.DataFrame:
+    """Return the reports of vehicles under a usual A3 setting: filter coefficient 4, 3 dB and 320 ms."""
+    refuse_files(files, "simulate")
+    city, trips, notes = load_scene(settings)
+    drives = simulate_drives(city, trips, settings, notes)
+    rows = drives.reports(
+        a3(drives, filter_coefficient=4, hysteresis_db=3, time_to_trigger_ms=320), range(len(drives))
+    )
+    del rows["trip"], rows["decision"]
+    return pd.DataFrame(rows | {"serving": rows["serving"].astype(np.int8)}, copy=False)
+
+
+def refuse_files(files: Sequence[Source], verb: str) -> None:
+    """Refuse files that are named without an option."""
+    if files:
+        raise InputError(f"{verb} cell takes its files through options. Name them with --sites and --trips.")
+
+
+def read_reports(files: Sequence[Source], settings: SceneSettings) -> Drives:
+    """Return the drives of a table of reports. Its RSRP stands for the truth, and a cell without a row is unheard."""
+    if unused := [name for name in _SIMULATOR_OPTIONS if name in settings.given()]:
+        raise InputError(
+            f"{flag(unused[0])} is for the simulator, and a table of reports is given. Leave one out."
+        )
+    remembered = settings.remembered.column if settings.remembered else {}
+    table = read_table(
+        files,
+        column=settings.column,
+        where=settings.where,
+        time=settings.time,
+        wanted=_COLUMNS,
+        remembered=remembered,
+    )
+    for name in ("cell", "rsrp_dbm", "time"):
+        table.need(name, "a report has a row for each vehicle, time and heard cell; trips go after --trips")
+    table = table.keep(~np.isnan(table.numbers("time")), "no time")
+    table = table.keep(table.text("cell") != "", "no cell")
+    table = table.keep(~np.isnan(table.numbers("rsrp_dbm")), "no RSRP")
+    if table.find("vehicle"):
+        table = table.keep(table.text("vehicle") != "", "no vehicle")
+    if not len(table.frame):
+        raise InputError(
+            f"No row of {table.notes.sources[0]} has a vehicle, a time, a cell and an RSRP. Fill them in."
+        )
+    xy_m, frame = read_positions(table, None, crs_option(settings.crs))
+    geographic = frame.epsg is not None and bool(table.find("lat") and table.find("lon"))
+
+    labels = (
+        table.text("vehicle")
+        if table.find("vehicle")
+        else np.array(table.notes.sources, object)[table.source]
+    )
+    (vehicle, vehicles), (cell, names) = (
+        pd.factorize(part, sort=True) for part in (labels, table.text("cell"))
+    )
+    time_s, rsrp_dbm = table.numbers("time"), table.numbers("rsrp_dbm")
+    rows = np.lexsort((-rsrp_dbm, cell, time_s, vehicle))
+    repeated = np.append(False, ~_changes(rows, vehicle, time_s, cell))
+    if repeated.mean() > 0.2 and (np.diff(rsrp_dbm[rows])[repeated[1:]] != 0).mean() > 0.5:
+        row = rows[repeated.argmax()]
+        raise InputError(
+            f"{table.place(row)}: cell {names[cell[row]]} has several levels for one vehicle and time, as have many "
+            "others. Name the vehicle with --column vehicle=THEIRS, or give finer time stamps."
+        )
+    table.notes.drop("cell repeated in its report", int(repeated.sum()))
+    rows = rows[~repeated]
+    list_starts = np.flatnonzero(np.concatenate([[True], _changes(rows, vehicle, time_s), [True]]))
+    if len(names) > 1 and np.diff(list_starts).max() == 1:
+        raise InputError(
+            f"No report of {table.notes.sources[0]} holds two cells, so there is nothing to choose from. Give the "
+            "neighbour cells rows of their own, with the same time stamp as the serving cell."
+        )
+    first = rows[list_starts[:-1]]
+    report_m = np.fmax.reduceat(xy_m[rows], list_starts[:-1])
+    trips = _cut(vehicle[first], time_s[first], np.diff(list_starts), settings, table.notes)
+    steps = np.concatenate(trips)
+
+    position = _as_given(report_m[steps], frame, geographic)
+    cell_m = _cell_positions(table, cell, names, frame, settings)
+    cell_position, placed = _as_given(cell_m, frame, geographic), np.isfinite(cell_m[:, 0])
+    channel = receiver(settings)._replace(
+        xy_m=report_m[steps],
+        place=steps,
+        list_starts=list_starts,
+        list_cells=cell[rows].astype(np.int32),
+        list_dbm=rsrp_dbm[rows].astype(np.float32),
+    )
+    trace = blank_trace(
+        time_s[first[steps]],
+        position,
+        names,
+        cell_position,
+        geographic=geographic,
+        interruption_s=settings.interruption_s,
+    )
+    drives = Drives(
+        channel=channel,
+        trace=trace,
+        starts=np.append(0, np.cumsum([len(trip) for trip in trips])),
+        vehicles=distinct_names([vehicles[vehicle[first[trip[0]]]] for trip in trips]),
+        position=position,
+        cell_names=names,
+        cell_position=cell_position,
+        geographic=geographic,
+        bandwidth_hz=settings.bandwidth_hz,
+        city=City(
+            frame=frame, buildings=Buildings(), streets=None, sites=Sites.at(cell_m[placed], names[placed])
+        ),
+        notes=table.notes,
+    )
+    return surveyed(drives)
+
+
+def _changes(rows: Ints, *columns: Array) -> Array:
+    """Mark where any column differs from one of the rows to the next."""
+    return np.any([np.diff(column[rows]) != 0 for column in columns], axis=0)
+
+
+def _as_given(xy_m: Floats, frame: Frame, geographic: bool) -> Floats:
+    if not geographic:
+        return xy_m
+    return np.where(np.isnan(xy_m), np.nan, np.column_stack(frame.to_lat_lon(xy_m)[::-1]).round(9))
+
+
+def _cut(
+    vehicle: Ints, time_s: Floats, n_rows: Ints, settings: SceneSettings, notes: DataNotes
+) -> list[Ints]:
+    """Return the reports of each trip. A trip ends at a gap of ten usual intervals."""
+    same, interval_s = np.diff(vehicle) == 0, np.diff(time_s)
+    usual_s = np.median(interval_s[same]) if same.any() else 0.0
+    longest_s = np.clip(_GAP_IN_INTERVALS * usual_s, _SHORTEST_GAP_S, LONGEST_GAP_S)
+    whole = np.split(np.arange(len(time_s)), np.flatnonzero(~same | (interval_s > longest_s)) + 1)
+    whole = [trip for trip in whole if len(trip) > 1]
+    if not whole:
+        raise InputError(
+            f"No vehicle of {notes.sources[0]} has two reports within {LONGEST_GAP_S:g} s, so nothing can be "
+            "replayed. Check the vehicle column and the unit of time."
+        )
+    piece_s, trips = piece_length_s([np.ptp(time_s[trip]) for trip in whole], notes), []
+    for trip in whole:
+        n_pieces = max(np.ptp(time_s[trip]) / piece_s, len(trip) / _MOST_STEPS_A_TRIP)
+        trips += np.array_split(trip, min(int(np.ceil(n_pieces)), len(trip) // 2))
+    kept = [trips[index] for index in sample_hours([np.ptp(time_s[trip]) for trip in trips], settings, notes)]
+    n_whole, n_kept = (int(n_rows[np.concatenate(part)].sum()) for part in (whole, kept))
+    notes.drop("lone report", int(n_rows.sum()) - n_whole)
+    notes.drop("beyond --max-hours", n_whole - n_kept)
+    return kept
+
+
+def _cell_positions(table: Table, cell: Ints, names: Array, frame: Frame, settings: SceneSettings) -> Floats:
+    """Return the cells in the frame's metres, from `--sites` or the table's own columns; NaN where unknown."""
+    cell_m, crs = np.full((len(names), 2), np.nan), crs_option(settings.crs)
+    axes = METRES if frame.epsg is None or not table.find("cell_lat") else DEGREES
+    if settings.sites is not None:
+        sites = read_sites(settings.sites, frame, crs)[0]
+        site = pd.Index(sites.names).get_indexer(names)
+        if (site < 0).all():
+            raise InputError(
+                f"No cell of the reports, such as {names[0]!r}, is among --sites, whose first is {sites.names[0]!r}. "
+                "Give the sites a column named site that holds the reports' names."
+            )
+        cell_m[site >= 0] = sites.xy_m[site[site >= 0]]
+    elif all(table.find(f"cell_{axis}") for axis in axes):
+        given = (
+            pd.DataFrame({axis: table.numbers(f"cell_{axis}") for axis in axes})
+            .groupby(cell)
+            .first()
+            .dropna()
+        )
+        if len(given):
+            positions = Table(given, table.notes, np.zeros(len(given), dtype=np.int64))
+            cell_m[given.index] = read_positions(positions, frame, crs)[0]
+    return cell_m
+
+
+def locate_cells(drives: Drives, trips: Ints) -> Drives:
+    """Put each cell of unknown position where some trips heard it best: at their power-weighted mean position."""
+    unknown = np.isnan(drives.cell_position[:, 0])
+    if not unknown.any():
+        return drives
+    steps = np.concatenate([np.arange(drives.starts[trip], drives.starts[trip + 1]) for trip in trips])
+    steps = steps[np.isfinite(drives.position[steps, 0])]
+    cells, weight = (
+        drives.trace.cells[steps].ravel() + 1,
+        from_db(drives.trace.rsrp_dbm[steps].astype(float)).ravel(),
+    )
+    sums = [
+        np.bincount(cells, weight * np.repeat(axis, N_HEARD), minlength=len(unknown) + 1)[1:]
+        for axis in (*drives.position[steps].T, np.ones(len(steps)))
+    ]
+    heard = unknown & (sums[2] > 0)
+    cell_position = drives.cell_position.copy()
+    cell_position[heard] = np.column_stack(sums[:2])[heard] / sums[2][heard, None]
+    drives.notes.remarks.append(
+        f"{unknown.sum():,} cells have no position; {heard.sum():,} are placed where the training trips heard them "
+        "best. --sites gives the true ones."
+    )
+    return drives.with_cells_at(cell_position)

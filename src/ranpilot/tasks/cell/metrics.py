@@ -1,0 +1,124 @@
+"""What a trip's serving cells are worth, counted from its events."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ranpilot.core.arrays import Columns, Floats, Ints
+from ranpilot.core.findings import Metric
+from ranpilot.core.jit import step_kernel
+from ranpilot.core.study import Totals
+from ranpilot.tasks.cell.channel import Channel, Near
+from ranpilot.tasks.cell.drives import Drives
+from ranpilot.tasks.cell.loop import NO_CELL, SERVED, TIME_SLACK_S, Trace, delivering_s, true_efficiency
+from ranpilot.tasks.cell.policies import CellPolicy
+from ranpilot.tasks.cell.reports import STEP_S
+
+OUTAGE_SINR_DB = -5.0
+OUTAGE_EFFICIENCY = math.log2(1 + 10 ** (OUTAGE_SINR_DB / 10))
+PING_PONG_S = 2.0
+SHORT_STAY_S = 1.0
+
+
+def _rate_of(key: str, label: str, *, main: bool = False) -> Metric:
+    return Metric(key=key, label=label, higher_is_better=False, unit="a minute", main=main)
+
+
+METRICS = (
+    _rate_of("handovers_per_min", "Handover rate", main=True),
+    Metric(key="throughput_bps", label="Throughput", higher_is_better=True, unit="Mbit/s", scale=1e-6),
+    Metric(key="outage_share", label="Outage", higher_is_better=False, share=True),
+    Metric(key="dwell_s", label="Dwell time", higher_is_better=True, unit="s"),
+    _rate_of("ping_pongs_per_min", "Ping-pongs"),
+    _rate_of("failed_per_min", "Failed handovers"),
+    _rate_of("unnecessary_per_min", "Unnecessary handovers"),
+)
+_COUNTS = ("time_s", "bits", "outage_s", "handovers", "ping_pongs", "failed", "unnecessary")
+
+
+@step_kernel
+def _count(
+    channel: Channel, trace: Trace, near: Near, first: int, served: Ints, load: Floats, counts: Floats
+) -> None:
+    """Fill in `_COUNTS` for one trip, with bits for each hertz."""
+    bits, outage_s, handovers, ping_pongs, failed, unnecessary = 0.0, 0.0, 0, 0, 0, 0
+    serving, before, moved_s, pending = NO_CELL, NO_CELL, -math.inf, False
+    short_s = max(SHORT_STAY_S, 2 * trace.interruption_s) - TIME_SLACK_S
+    for at in range(len(served) - 1):
+        step = first + at
+        if served[at] != serving and serving != NO_CELL:
+            stayed_s = trace.time_s[step] - moved_s
+            handovers += 1
+            ping_pongs += served[at] == before and stayed_s <= PING_PONG_S + TIME_SLACK_S
+            unnecessary += stayed_s < short_s
+            before, moved_s, pending = serving, trace.time_s[step], True
+        serving = served[at]
+        efficiency = true_efficiency(channel, trace, near, step + 1, np.int64(serving))
+        bits += efficiency * delivering_s(trace, step, moved_s) / (load[at] if len(load) else 1.0)
+        if efficiency < OUTAGE_EFFICIENCY:
+            outage_s += trace.time_s[step + 1] - trace.time_s[step]
+        if pending and trace.time_s[step + 1] >= moved_s + trace.interruption_s - TIME_SLACK_S:
+            failed, pending = failed + (efficiency < OUTAGE_EFFICIENCY), False
+    counts[0], counts[1], counts[2] = (
+        trace.time_s[first + len(served) - 1] - trace.time_s[first],
+        bits,
+        outage_s,
+    )
+    counts[3], counts[4], counts[5], counts[6] = handovers, ping_pongs, failed, unnecessary
+
+
+def outcome_of(drives: Drives, trips: Ints, served: Sequence[Ints], *, shared: bool = False) -> Columns:
+    """Return each trip's counts, from its serving cell at every step.
+
+    A ping-pong returns to the previous cell within 2 s. A handover has failed if the new cell is under -5 dB
+    SINR when the interruption ends, and was unnecessary if the vehicle leaves again within 1 s or two
+    interruptions. With `shared`, these trips' vehicles divide a cell's rate evenly while it serves them.
+    """
+    counts, near = np.empty((len(trips), len(_COUNTS))), drives.near()
+    loads = _loads(drives, trips, served) if shared else [np.empty(0)] * len(trips)
+    for trip, cells, load, row in zip(trips, served, loads, counts, strict=True):
+        _count(drives.channel, drives.trace, near, drives.span(trip).start, cells, load, row)
+    outcome = dict(zip(_COUNTS, counts.T, strict=True))
+    return outcome | {"bits": outcome["bits"] * drives.bandwidth_hz, "trips": np.ones(len(trips))}
+
+
+def _loads(drives: Drives, trips: Ints, served: Sequence[Ints]) -> list[Floats]:
+    """Return, for each step of each trip, how many vehicles are in its cell until the next step."""
+    spans_s = []
+    for trip in trips:
+        time_s = drives.trace.time_s[drives.span(trip)]
+        spans_s.append(np.column_stack([time_s[:-1], time_s[1:]]))
+    cell = np.concatenate([cells[:-1] for cells in served]).astype(np.int64) + 1
+    ticks = ((np.concatenate(spans_s) - drives.trace.time_s.min()) * (10 / STEP_S)).round().astype(np.int64)
+    begin, end = (cell << 40) + ticks.T
+    middle = (begin + end) // 2
+    load = np.searchsorted(np.sort(begin), middle, "right") - np.searchsorted(np.sort(end), middle, "right")
+    return np.split(np.maximum(load, 1.0), np.cumsum([len(part) for part in spans_s])[:-1])
+
+
+def measure(totals: Totals) -> Mapping[str, float]:
+    """Return `METRICS` from the summed counts of some trips."""
+    time_s = totals["time_s"]
+    events = ("handovers", "ping_pongs", "failed", "unnecessary")
+    return {
+        **{f"{name}_per_min": 60 * totals[name] / time_s for name in events},
+        "throughput_bps": totals["bits"] / time_s,
+        "outage_share": min(totals["outage_s"] / time_s, 1.0),
+        "dwell_s": time_s / (totals["handovers"] + totals["trips"]),
+    }
+
+
+def play(drives: Drives, policy: CellPolicy, trips: Ints) -> Columns:
+    """Return a policy's outcome on some trips, with every vehicle alone in its cell."""
+    return outcome_of(drives, trips, [drives.course(policy, trip)[SERVED] for trip in trips])
+
+
+def totals_of(outcome: Columns) -> Totals:
+    """Return the summed counts of an outcome."""
+    return {name: values.sum() for name, values in outcome.items()}
+
+
+def values_of(outcome: Columns) -> Mapping[str, float]:
+    """Return `METRICS` over all trips of an outcome."""
+    return measure(totals_of(outcome))

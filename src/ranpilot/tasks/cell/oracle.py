@@ -1,0 +1,141 @@
+"""Dynamic programming backwards through a trip: the best possible cells, and what a policy's choices earn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ranpilot.core.arrays import Bools, Floats, Ints
+from ranpilot.core.jit import kernel
+from ranpilot.core.policy import Policy
+from ranpilot.tasks.cell.drives import Drives
+from ranpilot.tasks.cell.loop import NO_CELL, SERVED, TIME_SLACK_S
+from ranpilot.tasks.cell.policies import CellPolicy
+
+TIE_BREAK = 1e-4
+"""The oracle's price of a handover in bit/Hz, which only keeps it from moving between equal cells."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Oracle(Policy):
+    """The most bits that any choice among the reported cells gives."""
+
+
+@dataclass(frozen=True, eq=False)
+class TripCells:
+    """The cells that one trip hears, as the columns of tables with a row for each step.
+
+    The last column stands for `NO_CELL`. `listed`, of shape (steps, 8), holds the columns of the trace's cells.
+    """
+
+    time_s: Floats
+    interruption_s: float
+    cells: Ints
+    column_of: Ints
+    listed: Ints
+
+    @classmethod
+    def of(cls, drives: Drives, trip: int) -> "TripCells":
+        """Number the cells of a trip."""
+        heard, met = drives.trace.cells[drives.span(trip)], np.zeros(len(drives.cell_names) + 1, dtype=bool)
+        met[heard], met[NO_CELL] = True, True
+        cells, column_of = np.append(np.flatnonzero(met)[:-1], NO_CELL), met.cumsum() - 1
+        time_s = drives.trace.time_s[drives.span(trip)]
+        return cls(time_s, drives.trace.interruption_s, cells, column_of, column_of[heard])
+
+    def table(self, values: Floats) -> Floats:
+        """Spread values of shape (steps, 8) over the columns; a cell that is not listed gets zero."""
+        table = np.zeros((len(self.listed), len(self.cells)), dtype=np.float32)
+        np.put_along_axis(table, self.listed, values, axis=1)
+        return table
+
+    def worth(
+        self, rate: Floats, price: float, hold_s: float = 0.0, choices: tuple[Ints, Ints, Bools] | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return what staying in each cell is worth from each step on, and what arriving in it is.
+
+        Both are in bit/Hz, less the worth of arriving in the best cell, and leave out the price of arriving.
+
+        Parameters
+        ----------
+        rate
+            A `table` in bit/s/Hz.
+        price
+            What each later handover costs beside its interruption, in bit/Hz.
+        hold_s
+            The mean time for which the vehicle must stay in the cell, after which it may choose again.
+        choices
+            How it chooses then, as the cells, target and leave of `loop.follow`. By default it knows the future.
+        """
+        cells, target, leave = choices or (self.listed[:0], self.listed[:0, 0], np.empty((0, 0), dtype=bool))
+        steps = (self.column_of[cells], self.column_of[target], np.ascontiguousarray(leave))
+        staying, arriving = np.zeros_like(rate), np.zeros_like(rate)
+        work = np.zeros((2, *rate.shape))
+        _work_back(
+            self.time_s,
+            self.interruption_s,
+            rate,
+            float(price),
+            float(hold_s),
+            steps,
+            work,
+            staying,
+            arriving,
+        )
+        return staying, arriving
+
+
+@kernel
+def _work_back(
+    time_s: Floats,
+    interruption_s: float,
+    rate: Floats,
+    price: float,
+    hold_s: float,
+    choices: tuple[Ints, Ints, Bools],
+    work: Floats,
+    staying: Floats,
+    arriving: Floats,
+) -> None:
+    """`free` is the worth of a cell when the vehicle may choose, and `held` when it may with some chance."""
+    listed, target, leave = choices
+    free, held, last, n_cells = work[0], work[1], len(time_s) - 1, rate.shape[1]
+    landing = last
+    for step in range(last - 1, -1, -1):
+        over_s, step_s = time_s[step] + interruption_s, time_s[step + 1] - time_s[step]
+        while landing > step + 1 and time_s[landing - 1] >= over_s - TIME_SLACK_S:
+            landing -= 1
+        kept_s = max(time_s[landing] - over_s, 0.0)
+        best = -np.inf
+        if len(target):
+            best = kept_s * rate[landing, target[step]] + free[landing, target[step]]
+        else:
+            for cell in range(n_cells):
+                best = max(best, kept_s * rate[landing, cell] + free[landing, cell])
+        for cell in range(n_cells):
+            stay = step_s * rate[step + 1, cell] + free[step + 1, cell]
+            free[step, cell] = best - price if len(target) else max(stay, best - price)
+        for row in range(listed.shape[1] if len(target) else 0):
+            cell = listed[step, row]
+            if not leave[step, row] and (cell < n_cells - 1 or cell == target[step]):
+                free[step, cell] = step_s * rate[step + 1, cell] + free[step + 1, cell]
+        release = min(step_s / hold_s, 1.0)
+        for cell in range(n_cells):
+            stay = step_s * rate[step + 1, cell] + held[step + 1, cell]
+            held[step, cell] = stay + release * (free[step, cell] - stay)
+            staying[step, cell] = stay - best
+            arriving[step, cell] = kept_s * rate[landing, cell] + held[landing, cell] - best
+
+
+def best_cells(drives: Drives, trip: int, price: float = TIE_BREAK) -> Ints:
+    """Return the oracle's serving cell at each step of a trip."""
+    trip_cells = TripCells.of(drives, trip)
+    staying, arriving = trip_cells.worth(trip_cells.table(drives.trace.efficiency[drives.span(trip)]), price)
+    target = arriving.argmax(axis=1)
+    target[0] = staying[0].argmax()  # the first cell costs no interruption
+    cells = np.broadcast_to(trip_cells.cells, staying.shape)
+    return drives.follow(trip, cells, trip_cells.cells[target], staying < -price)
+
+
+def served_cells(drives: Drives, policy: Policy, trip: int) -> Ints:
+    """Return the serving cell at each step of a trip, under a built-in policy or the oracle."""
+    return drives.course(policy, trip)[SERVED] if isinstance(policy, CellPolicy) else best_cells(drives, trip)
