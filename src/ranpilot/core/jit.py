@@ -17,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Every fast-math licence except those that assume away NaN and infinity: NaN means "missing" here.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH}
+_INNER = _OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -34,8 +35,12 @@ def step_kernel(function: Function) -> Function:
 
 def inner_kernel(function: Function) -> Function:
     """Compile a `step_kernel` that only other kernels call. With no way in from Python, it compiles sooner."""
-    options = _OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(**_INNER)(function))
+
+
+def inline_kernel(function: Function) -> Function:
+    """Compile an `inner_kernel` into each of its callers, for a step that is quicker than passing its arrays."""
+    return cast(Function, numba.njit(**_INNER, forceinline=True)(function))
 
 
 @kernel

@@ -91,6 +91,8 @@ class Study(ABC):
         The key of the metric that decides.
     rival
         The rule to beat, where the task fixes it; otherwise the rule that does best on training units.
+    last_resort
+        The rule that stands if every rule meets an objection; otherwise the best of them does.
     caveats
         Sentences that stand under the verdict.
     share_step
@@ -104,6 +106,7 @@ class Study(ABC):
     headline: str
     roles: Roles
     rival: str | None = None
+    last_resort: str | None = None
     caveats: Sequence[str] = ()
     share_step: float = 0.0
 

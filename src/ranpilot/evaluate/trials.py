@@ -74,7 +74,8 @@ def judge(study: Study, trials: Mapping[str, Trial], *, challenger: str | None =
         name: trial for name, trial in trials.items() if trial.recipe.kind == "rule" and name != challenger
     }
     sound = {name: trial for name, trial in rules.items() if not objections[name]}
-    rival = study.rival or _best_in_training(study, sound or rules, headline)
+    fixed = study.rival or (None if sound else study.last_resort)
+    rival = fixed or _best_in_training(study, sound or rules, headline)
     scores = {
         name: Score(
             kind=trial.recipe.kind,

@@ -60,8 +60,18 @@ def forward(parameters: Floats, sizes: Ints, activation: int, units: Floats) -> 
         target, bias = source + n_in, weight + n_in * n_out
         for j in range(n_out):
             units[target + j] = parameters[bias + j]
-        for i in range(n_in):
-            value, row = units[source + i], weight + i * n_out
+        # Four inputs a pass, since each pass has to wait for the sums that the last one stored.
+        i, one, four = np.uint64(0), np.uint64(1), np.uint64(4)
+        while i + four <= n_in:
+            first, row = source + i, weight + i * n_out
+            a, b, c, d = units[first], units[first + one], units[first + one + one], units[first + four - one]
+            row_b, row_c, row_d = row + n_out, row + n_out + n_out, row + n_out + n_out + n_out
+            for j in range(n_out):
+                pair = a * parameters[row + j] + b * parameters[row_b + j]
+                units[target + j] += pair + c * parameters[row_c + j] + d * parameters[row_d + j]
+            i += four
+        for last in range(i, n_in):
+            value, row = units[source + last], weight + last * n_out
             for j in range(n_out):
                 units[target + j] += value * parameters[row + j]
         if layer < len(sizes) - 2:

@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 from scipy.special import ndtri
 
-from ranpilot.core.arrays import Columns, Floats, Ints
+from ranpilot.core.arrays import Bools, Columns, Floats
 from ranpilot.radio import nr
 from ranpilot.radio.bler import mcs_thresholds_db, required_sinr_db
 from ranpilot.tasks.mcs.loop.settings import LoopSettings
@@ -39,7 +39,7 @@ class Carrier:
     sigma_db: Floats
     needed_db: Floats
     cqi_edges_db: Floats
-    downlink: Ints
+    downlink: Bools
     lag: int
 
     @classmethod
@@ -56,7 +56,7 @@ class Carrier:
             tbs_bits=blocks.tbs_bits.astype(np.float64),
             snr50_db=snr50_db,
             sigma_db=(mcs_thresholds_db(blocks, 0.1) - snr50_db) / ndtri(0.9),
-            needed_db=mcs_thresholds_db(blocks, settings.bler_target),
+            needed_db=np.maximum.accumulate(mcs_thresholds_db(blocks, settings.bler_target)),
             cqi_edges_db=required_sinr_db(_CQI_BLER[settings.mcs_table], schemes, _CQI_BLOCK_BITS),
             downlink=np.array([letter == "D" for letter in settings.tdd_pattern]),
             lag=feedback_lag(settings.tdd_pattern, settings.delay_slots),

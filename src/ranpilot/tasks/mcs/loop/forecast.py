@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from ranpilot.core.arrays import Floats
-from ranpilot.core.jit import inner_kernel
+from ranpilot.core.jit import inline_kernel
 from ranpilot.learn.dense import RELU, forward
 from ranpilot.tasks.mcs.loop.layout import (
     AGE_SLOTS,
@@ -30,21 +30,31 @@ QUANTILES = np.array([0.004, 0.015, 0.04, 0.08, 0.14, 0.24, 0.45, 0.8])
 N_QUANTILES = len(QUANTILES)
 _REPORT_WEIGHTS = np.array([1.0, 0.5, 0.2, 0.07, 0.025])
 _ACK_WEIGHTS = np.array([1.0, 0.4, 0.12, 0.03, 0.008])
-_N_AVERAGES, _N_EARLIER = len(_REPORT_WEIGHTS), 4
+_SURPRISE_SCALES = 3 / np.sqrt(_ACK_WEIGHTS)
+_N_AVERAGES, _N_RECENT, _N_ECHOES = len(_REPORT_WEIGHTS), 4, 2
+_N_REPORT_FEATURES = 2 * _N_AVERAGES + 2 * _N_RECENT + _N_ECHOES
+_N_SLOT_FEATURES = 7
+N_FEATURES = _N_SLOT_FEATURES + _N_AVERAGES + _N_REPORT_FEATURES
+ANCHOR_FEATURE, SPREAD_FEATURE = 0, 1
+ANCHOR_SCALE_DB, SPREAD_SCALE_DB = 10.0, 3.0
 
 # The state after the shared part. The ring holds the last `lag` forecasts, each followed by its MCS.
-_SPREAD_DB, _CERTAINTY_GAINED, _LOG_PRICE, _N_STEPS, _ACKED_DB, _ECHO = range(OWN, OWN + 6)
-_MEANS = OWN + 6
+_SPREAD_DB, _CERTAINTY_GAINED, _LOG_PRICE, _N_STEPS, _ACKED_DB, _MEAN_LIN, _POWER = range(OWN, OWN + 7)
+_MEANS = OWN + 7
 _ERRORS = _MEANS + _N_AVERAGES
 _SURPRISES = _ERRORS + _N_AVERAGES
-_EARLIER = _SURPRISES + _N_AVERAGES
-_RING = _EARLIER + _N_EARLIER
+_RECENT = _SURPRISES + _N_AVERAGES
+_ECHOES = _RECENT + _N_RECENT
+_REPORT_FEATURES = _ECHOES + _N_ECHOES
+_RING = _REPORT_FEATURES + _N_REPORT_FEATURES
 _RING_WIDTH = N_QUANTILES + 1
 
-ANCHOR_FEATURE, SPREAD_FEATURE = 0, 1
-N_FEATURES = 9 + 3 * _N_AVERAGES + _N_EARLIER
-ANCHOR_SCALE_DB, SPREAD_SCALE_DB = 10.0, 3.0
-_BIAS_VARIANCE = 5.0
+_BIAS_VARIANCE, _BIAS_DRIFT = 5.0, 1e-4  # in dB² at first, and in dB² a slot
+_ACK_TRUST = 0.3  # neighbouring ACKs share their fading, so each tells less than an independent one would
+_FIRST_PRICE = 0.27  # divided by the aim, the bits a symbol that a failure costs at first
+_PRICE_GAIN, _EARLY_PRICE_GAIN = 0.002, 3.0
+_REBATE = 0.9  # of a failure's lost bits, so that the lowest price reaches any aim on a steady channel
+_NEPERS_PER_DB = math.log(10) / 20
 
 
 def state_size(lag: int) -> int:
@@ -58,23 +68,27 @@ def in_spreads(features: Floats, sinr_db: Floats) -> Floats:
     return (sinr_db - anchor_db) / ((features[:, SPREAD_FEATURE] + 1) * SPREAD_SCALE_DB)
 
 
-@inner_kernel
+@inline_kernel
 def take_report(state: Floats, report_db: float) -> None:
-    """Score and move the averages, and blend them into the level."""
+    """Score and move the averages, blend them into the level, and describe the reports."""
     if state[N_REPORTS] <= 1:
         for index in range(_N_AVERAGES):
             state[_MEANS + index], state[_ERRORS + index] = report_db, 9.0
-        for index in range(_N_EARLIER):
-            state[_EARLIER + index] = report_db
+        for index in range(_N_RECENT):
+            state[_RECENT + index] = report_db
+    # How much a report echoes the two before it tells the speed.
     slow_db = state[_MEANS + _N_AVERAGES - 1]
-    average(state, _ECHO, (report_db - slow_db) * (state[_EARLIER] - slow_db), 0.015)
-    for index in range(_N_EARLIER - 1, 0, -1):
-        state[_EARLIER + index] = state[_EARLIER + index - 1]
-    state[_EARLIER] = state[_MEANS]
+    average(state, _POWER, (report_db - slow_db) ** 2, 0.003)
+    for index in range(_N_ECHOES):
+        average(state, _ECHOES + index, (report_db - slow_db) * (state[_RECENT + index] - slow_db), 0.003)
+    for index in range(_N_RECENT - 1, 0, -1):
+        state[_RECENT + index] = state[_RECENT + index - 1]
+    state[_RECENT] = report_db
+    average(state, _MEAN_LIN, math.exp(2 * _NEPERS_PER_DB * report_db), 0.035)
     least = math.inf
     for index in range(_N_AVERAGES):
         if state[N_REPORTS] > 1:
-            average(state, _ERRORS + index, (report_db - state[_MEANS + index]) ** 2 + 0.5, 0.02)
+            average(state, _ERRORS + index, (report_db - state[_MEANS + index]) ** 2 + 0.5, 0.015)
         average(state, _MEANS + index, report_db, _REPORT_WEIGHTS[index])
         least = min(least, state[_ERRORS + index])
     total, blend_db = 0.0, 0.0
@@ -83,9 +97,29 @@ def take_report(state: Floats, report_db: float) -> None:
         total += trust
         blend_db += trust * state[_MEANS + index]
     state[LEVEL_DB], state[_SPREAD_DB] = blend_db / total, math.sqrt(least)
+    _describe_reports(state)
 
 
-@inner_kernel
+@inline_kernel
+def _describe_reports(state: Floats) -> None:
+    """Keep the net's inputs that change only with a report. Distances are in spreads, to suit every channel."""
+    level_db, per_db, place = state[LEVEL_DB], 1 / state[_SPREAD_DB], _REPORT_FEATURES
+    mean_power_db = math.log(state[_MEAN_LIN]) / (2 * _NEPERS_PER_DB)
+    for index in range(_N_AVERAGES):
+        mean_db = state[_MEANS + index] if index else mean_power_db  # the first average is a recent report
+        state[place] = min(max((mean_db - level_db) * per_db, -5.0), 5.0)
+        state[place + 1] = 4 * (1 - state[_SPREAD_DB] ** 2 / state[_ERRORS + index]) - 1
+        place += 2
+    for index in range(_N_RECENT):
+        report_db = state[_RECENT + index]
+        state[place] = min(max((report_db - level_db) * per_db, -5.0), 5.0)
+        state[place + 1] = 2 * min(math.exp(_NEPERS_PER_DB * (report_db - mean_power_db)), 3.0) - 2
+        place += 2
+    for index in range(_N_ECHOES):
+        state[place + index] = 4 * min(max(state[_ECHOES + index] / (state[_POWER] + 0.5), -0.5), 1.0) - 1
+
+
+@inline_kernel
 def _failure(state: Floats, start: int, snr50_db: float) -> tuple[float, float]:
     """Return the chance that the SINR lies below a threshold, and its density there, from a kept forecast."""
     above = 1
@@ -100,7 +134,7 @@ def _failure(state: Floats, start: int, snr50_db: float) -> tuple[float, float]:
     return min(QUANTILES[above - 1] + density * (snr50_db - low_db), 0.98), density
 
 
-@inner_kernel
+@inline_kernel
 def _take_ack(tables: Tables, knobs: Floats, state: Floats, start: int, ack: int, ack_mcs: int) -> None:
     """Compare an ACK with the forecast at `start`, and correct the bias and the price by the surprise."""
     sent = ack_mcs if ack_mcs >= 0 else min(max(int(state[start + N_QUANTILES]), 0), len(tables.snr50_db) - 1)
@@ -109,9 +143,8 @@ def _take_ack(tables: Tables, knobs: Floats, state: Floats, start: int, ack: int
     for index in range(_N_AVERAGES):
         state[_SURPRISES + index] += _ACK_WEIGHTS[index] * (surprise - state[_SURPRISES + index])
     state[_ACKED_DB] = tables.snr50_db[sent]
-    state[_LOG_PRICE] -= knobs[12] * surprise
-    # Fisher scoring, tempered because neighbouring ACKs share their fading.
-    slope = knobs[9] * density / (chance * (1 - chance) + 0.005)
+    state[_LOG_PRICE] -= _PRICE_GAIN * surprise / knobs[AIM]
+    slope = _ACK_TRUST * density / (chance * (1 - chance) + 0.005)
     variance = _BIAS_VARIANCE - state[_CERTAINTY_GAINED]
     variance /= 1 + variance * slope * density
     moved_db = state[OFFSET_DB] + min(max(variance * slope * surprise, -1.5), 1.5)
@@ -119,38 +152,28 @@ def _take_ack(tables: Tables, knobs: Floats, state: Floats, start: int, ack: int
     state[_CERTAINTY_GAINED] = _BIAS_VARIANCE - variance
 
 
-@inner_kernel
+@inline_kernel
 def _describe(knobs: Floats, state: Floats, units: Floats) -> None:
-    """Write the net's inputs. Most are in units of the spread, so that one net serves every channel."""
-    level_db, per_db = state[LEVEL_DB], 1 / state[_SPREAD_DB]
-    anchor_db = level_db + state[OFFSET_DB]
+    """Write the net's inputs."""
+    anchor_db = state[LEVEL_DB] + state[OFFSET_DB]
     units[ANCHOR_FEATURE] = anchor_db / ANCHOR_SCALE_DB - 1
     units[SPREAD_FEATURE] = state[_SPREAD_DB] / SPREAD_SCALE_DB - 1
     units[2] = state[OFFSET_DB] / 4
-    units[3] = 3 / math.sqrt(state[N_REPORTS] + 1)
-    units[4] = math.sqrt(_BIAS_VARIANCE - state[_CERTAINTY_GAINED])
-    units[5] = 2 * min(state[AGE_SLOTS] / knobs[PERIOD_SLOTS], 1.0) - 1
-    units[6] = state[AGE_SLOTS] == 0
-    units[7] = min(max((state[_ACKED_DB] - anchor_db) * per_db, -4.0), 3.0) + 1
-    units[8] = min(max(2 * state[_ECHO] * per_db**2, -1.5), 1.5)
+    units[3] = math.sqrt(_BIAS_VARIANCE - state[_CERTAINTY_GAINED])
+    units[4] = 2 * min(state[AGE_SLOTS] / knobs[PERIOD_SLOTS], 1.0) - 1
+    units[5] = 6 / math.sqrt(state[N_REPORTS] + 8)
+    units[6] = min(max((state[_ACKED_DB] - anchor_db) / state[_SPREAD_DB], -4.0), 3.0) + 1
     for index in range(_N_AVERAGES):
-        units[9 + index] = min(max((state[_MEANS + index] - level_db) * per_db, -5.0), 5.0)
-        units[9 + _N_AVERAGES + index] = 4 * (1 - state[_SPREAD_DB] ** 2 / state[_ERRORS + index]) - 1
-        units[9 + 2 * _N_AVERAGES + index] = state[_SURPRISES + index] * _SURPRISE_SCALES[index]
-    for index in range(_N_EARLIER):
-        units[9 + 3 * _N_AVERAGES + index] = min(
-            max((state[_EARLIER + index] - level_db) * per_db, -5.0), 5.0
-        )
+        units[_N_SLOT_FEATURES + index] = state[_SURPRISES + index] * _SURPRISE_SCALES[index]
+    for index in range(_N_REPORT_FEATURES):
+        units[_N_SLOT_FEATURES + _N_AVERAGES + index] = state[_REPORT_FEATURES + index]
 
 
-_SURPRISE_SCALES = 3 / np.sqrt(_ACK_WEIGHTS)
-
-
-@inner_kernel
+@inline_kernel
 def _choose(tables: Tables, knobs: Floats, state: Floats, start: int) -> int:
     """Return the MCS that is worth most under the forecast at `start`, and steer the price by its risk."""
     boldest = supported(tables.snr50_db, state[start + N_QUANTILES - 2])
-    price = math.exp(state[_LOG_PRICE] + 1) - knobs[11] * tables.efficiency[boldest]
+    price = math.exp(state[_LOG_PRICE]) * _FIRST_PRICE / knobs[AIM] - _REBATE * tables.efficiency[boldest]
     best, most, risk = boldest, -math.inf, 0.0
     for mcs in range(boldest, -1, -1):
         efficiency = tables.efficiency[mcs]
@@ -160,24 +183,23 @@ def _choose(tables: Tables, knobs: Floats, state: Floats, start: int) -> int:
         worth = efficiency * (1 - chance) - price * chance
         if worth > most:
             best, most, risk = mcs, worth, chance
-    excess = risk - knobs[AIM]
-    if best == 0:
-        excess = min(excess, knobs[14])
-    if best == len(tables.snr50_db) - 1:
-        excess = max(excess, 0.0)
-    gain = knobs[12] + knobs[13] / (state[_N_STEPS] + 30)
-    state[_LOG_PRICE] = min(max(state[_LOG_PRICE] + gain * excess * 0.1 / knobs[AIM], -4.0), 5.0)
+    # The forecast risk is far less noisy than ACKs are, so it can set the price quickly at first.
+    excess = risk / knobs[AIM] - 1
+    if excess > 0 or best < len(tables.snr50_db) - 1:
+        gain = _PRICE_GAIN + _EARLY_PRICE_GAIN / (state[_N_STEPS] + 30)
+        state[_LOG_PRICE] += gain * excess
+    state[_LOG_PRICE] = min(max(state[_LOG_PRICE], -5.0), 3.5)
     return best
 
 
-@inner_kernel
+@inline_kernel
 def forecast(
     tables: Tables, knobs: Floats, state: Floats, units: Floats, elapsed: float, ack: int, ack_mcs: int
 ) -> int:
     """Take in an ACK, forecast this slot and choose. The net's inputs stay at the start of `units`."""
     lag = int(knobs[LAG])
     start = _RING + int(state[_N_STEPS]) % lag * _RING_WIDTH
-    state[_CERTAINTY_GAINED] = max(state[_CERTAINTY_GAINED] - knobs[10] * elapsed, 0.0)
+    state[_CERTAINTY_GAINED] = max(state[_CERTAINTY_GAINED] - _BIAS_DRIFT * elapsed, 0.0)
     if ack >= 0 and state[_N_STEPS] >= lag:
         _take_ack(tables, knobs, state, start, ack, ack_mcs)
     _describe(knobs, state, units)

@@ -13,21 +13,17 @@ KNOBS = {
     "start_db": -3.0,
     "weight": 1.0,
     "window_slots": 100.0,
+    "window_weight": 1.0,
+    "cap_db": 0.0,
     "width_db": 1.0,
     "drift_db": 0.03,
     "lag": 4.0,
     "period_slots": 5.0,
-    "x0": 0.3,
-    "x1": 2e-4,
-    "x2": 0.9,
-    "x3": 0.02,
-    "x4": 30.0,
-    "x5": 0.0,
-    "x6": 0.0,
-    "x7": 0.0,
 }
 """A policy's settings in their order, each with the value that it has before tuning."""
-AIM, STEP_DB, START_DB, WEIGHT, WINDOW_SLOTS, WIDTH_DB, DRIFT_DB, LAG, PERIOD_SLOTS = range(9)
+AIM, STEP_DB, START_DB, WEIGHT, WINDOW_SLOTS, WINDOW_WEIGHT, CAP_DB, WIDTH_DB, DRIFT_DB, LAG, PERIOD_SLOTS = (
+    range(len(KNOBS))
+)
 
 # One link's state starts with these, all 0 at first. Each method keeps what else it needs from OWN on.
 LAST_SLOT, LAST_MCS, AGE_SLOTS, N_REPORTS, BLIND_MCS, LEVEL_DB, OFFSET_DB, OWN = range(8)

@@ -6,11 +6,11 @@ Each takes what has just arrived (`MISSING` where nothing has), updates one link
 import math
 
 from ranpilot.core.arrays import Floats
-from ranpilot.core.jit import inner_kernel, keyed_normal
+from ranpilot.core.jit import inline_kernel, keyed_normal
 from ranpilot.tasks.mcs.loop.layout import (
     AIM,
+    CAP_DB,
     DRIFT_DB,
-    LAST_MCS,
     LEVEL_DB,
     N_CQI,
     N_REPORTS,
@@ -18,39 +18,39 @@ from ranpilot.tasks.mcs.loop.layout import (
     OWN,
     START_DB,
     STEP_DB,
-    WEIGHT,
     WIDTH_DB,
     WINDOW_SLOTS,
+    WINDOW_WEIGHT,
     Tables,
 )
 
-STATE_SIZE = OWN + 4
+STATE_SIZE = OWN + 6
 MOST_OFFSET_DB = 25.0
 CELLS = (N_CQI, 2 * N_CQI - 1, 6)
 """A classifier's inputs: the latest CQI, the mean CQI in halves, and the mean change of CQI in halves."""
 
-_WAITED_SLOTS, _N_HEARD, _N_FAILED, _BLER = range(OWN, STATE_SIZE)
+_WAITED_SLOTS, _N_HEARD, _N_FAILED, _BLER, _HELD_MCS, _STARTED = range(OWN, STATE_SIZE)
 _BELIEF_DB, _CERTAINTY_GAINED, _N_DRAWS = range(OWN, OWN + 3)
 _LAST_CQI, _MEAN_CQI, _MEAN_CHANGE = range(OWN, OWN + 3)
 _PRIOR_VARIANCE = 9.0
 
 
-@inner_kernel
+@inline_kernel
 def supported(needed_db: Floats, sinr_db: float) -> int:
-    """Return the highest MCS whose need an SINR meets, or else 0."""
-    mcs = 0
+    """Return the highest MCS whose need an SINR meets, or else 0. The needs rise with the MCS."""
+    n_met = 0
     for index in range(len(needed_db)):
-        mcs = max(mcs, index if needed_db[index] <= sinr_db else 0)
-    return mcs
+        n_met += needed_db[index] <= sinr_db
+    return max(n_met - 1, 0)
 
 
-@inner_kernel
+@inline_kernel
 def average(state: Floats, place: int, value: float, weight: float) -> None:
     """Move an exponential average on by a report. It is a plain mean while that weighs the report more."""
     state[place] += max(weight, 1 / state[N_REPORTS]) * (value - state[place])
 
 
-@inner_kernel
+@inline_kernel
 def _outer_loop(knobs: Floats, state: Floats, n_mcs: int, ack: int, ack_mcs: int) -> float:
     """Return the offset, which a NACK lowers by a step and an ACK raises so that BLER settles at the aim."""
     if ack == 0 and ack_mcs > 0:
@@ -61,31 +61,35 @@ def _outer_loop(knobs: Floats, state: Floats, n_mcs: int, ack: int, ack_mcs: int
     return knobs[START_DB] + state[OFFSET_DB]
 
 
-@inner_kernel
+@inline_kernel
 def olla(tables: Tables, knobs: Floats, state: Floats, ack: int, ack_mcs: int) -> int:
     """Choose by the reported level plus the outer loop's offset."""
     offset_db = _outer_loop(knobs, state, len(tables.needed_db), ack, ack_mcs)
     return supported(tables.needed_db, state[LEVEL_DB] + offset_db)
 
 
-@inner_kernel
-def stepping(tables: Tables, knobs: Floats, state: Floats, elapsed: float, fresh: bool, ack: int) -> int:
-    """Move by one MCS a window: down above 1.5 times the aim, up below half of it. Start from the first CQI."""
-    if fresh:
-        state[_BLER] = knobs[AIM]
-        return supported(tables.needed_db, state[LEVEL_DB] + knobs[START_DB])
-    mcs = int(state[LAST_MCS])
+@inline_kernel
+def stepping(tables: Tables, knobs: Floats, state: Floats, elapsed: float, ack: int) -> int:
+    """Move by one MCS a window: down above 1.5 times the aim, up below half of it. The CQI sets a ceiling.
+
+    This is OpenAirInterface's rule, reconstructed. It starts from the first CQI, where theirs starts at MCS 9.
+    """
+    ceiling = supported(tables.needed_db, state[LEVEL_DB] + knobs[CAP_DB])
+    if not state[_STARTED]:
+        state[_STARTED], state[_BLER] = 1, knobs[AIM]
+        state[_HELD_MCS] = supported(tables.needed_db, state[LEVEL_DB] + knobs[START_DB])
     state[_WAITED_SLOTS] += elapsed
     state[_N_HEARD] += ack >= 0
     state[_N_FAILED] += ack == 0
     if state[_WAITED_SLOTS] >= knobs[WINDOW_SLOTS] and state[_N_HEARD] > 0:
-        state[_BLER] += knobs[WEIGHT] * (state[_N_FAILED] / state[_N_HEARD] - state[_BLER])
-        mcs += int(state[_BLER] < 0.5 * knobs[AIM]) - int(state[_BLER] > 1.5 * knobs[AIM])
+        state[_BLER] += knobs[WINDOW_WEIGHT] * (state[_N_FAILED] / state[_N_HEARD] - state[_BLER])
+        move = int(state[_BLER] < 0.5 * knobs[AIM]) - int(state[_BLER] > 1.5 * knobs[AIM])
+        state[_HELD_MCS] = max(min(state[_HELD_MCS], ceiling) + move, 0)
         state[_WAITED_SLOTS] = state[_N_HEARD] = state[_N_FAILED] = 0
-    return mcs
+    return min(int(state[_HELD_MCS]), ceiling)
 
 
-@inner_kernel
+@inline_kernel
 def thompson(tables: Tables, knobs: Floats, state: Floats, elapsed: float, ack: int, ack_mcs: int) -> int:
     """Keep one Gaussian belief in the SINR's distance from the reports, and choose by a draw from it.
 
@@ -110,7 +114,7 @@ def thompson(tables: Tables, knobs: Floats, state: Floats, elapsed: float, ack: 
     return supported(tables.snr50_db, state[LEVEL_DB] + drawn_db - safety_db + offset_db)
 
 
-@inner_kernel
+@inline_kernel
 def classify(tables: Tables, state: Floats, units: Floats, cqi: int) -> None:
     """Look up a classifier's MCS for a new report, and take the SINR that it needs as the level."""
     if state[N_REPORTS] > 1:

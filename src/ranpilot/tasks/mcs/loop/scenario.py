@@ -1,6 +1,7 @@
 """The links of a run: their cases, where their mean SINR comes from, and which are held out."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from ranpilot.core.arrays import Columns, Floats, concatenate
 from ranpilot.core.errors import InputError
 from ranpilot.core.notes import DataNotes
 from ranpilot.core.random import stream
+from ranpilot.radio.units import to_db
 from ranpilot.tasks.mcs.loop.carrier import Carrier
 from ranpilot.tasks.mcs.loop.channel import Channel
 from ranpilot.tasks.mcs.loop.settings import SPEEDS_KMH, LoopSettings
@@ -33,12 +35,12 @@ class Case:
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """Where links come from. `pixels_db` holds the radio map's SINRs, if they are the source."""
+    """Where links come from. `pixels_db` holds a radio map's SINRs in coverage, by fading, if it is the source."""
 
     channel: Channel
     cases: tuple[Case, ...]
     n_slots: int
-    pixels_db: Floats | None
+    pixels_db: Mapping[str, Floats]
     notes: DataNotes
 
     @classmethod
@@ -48,7 +50,8 @@ class Scenario:
         cases = tuple(
             Case(speed, fading) for fading in settings.fading for speed in sorted(settings.speed_kmh)
         )
-        n_slots, pixels_db, trace_db, notes = settings.slots, None, np.empty(0), DataNotes(unit="links")
+        n_slots, trace_db, notes = settings.slots, np.empty(0), DataNotes(unit="links")
+        pixels_db: dict[str, Floats] = {}
         if settings.cqi_trace is not None:
             from ranpilot.tasks.mcs.loop.data import read_trace
 
@@ -72,11 +75,15 @@ class Scenario:
         return len(self.channel.trace_db) // (2 * self.n_slots)
 
     def links(self, role: str, count: int) -> Columns:
-        """Return `count` links for each case: the same links in each, so that only speed and fading differ.
+        """Return `count` links for each case. Link i has the same draws in every case.
 
-        Besides what `Channel` needs, the columns are `case` and `group`. Scoring meets the second half of
-        a trace, and the other roles its first half.
+        Besides what `Channel` needs, the columns are `case` and `group`.
         """
+        parts = [self._case_links(role, count, case) for case in self.cases]
+        return concatenate(parts) | {"case": np.repeat(np.arange(len(self.cases)), count)}
+
+    def _case_links(self, role: str, count: int, case: Case) -> Columns:
+        """Scoring meets the second half of a trace, and the other roles its first half."""
         settings = self.channel.settings
         share = stream(settings.seed, "link", role, "mean").random(count)
         number = np.arange(count)
@@ -85,35 +92,28 @@ class Scenario:
             "group": number,
             "mean_db": settings.sinr_db[0] + share * (settings.sinr_db[1] - settings.sinr_db[0]),
             "bias_db": settings.cqi_bias_db * stream(settings.seed, "link", role, "bias").normal(size=count),
+            "speed_mps": np.full(count, case.speed_kmh / 3.6),
+            "diverse": np.full(count, float(case.fading == "diverse")),
             "burst_db": np.full(count, settings.burst_db),
             "burst_s": np.full(count, settings.burst_s),
             "trace_start": np.full(count, -1),
         }
-        if self.pixels_db is not None:
-            links["mean_db"] = self.pixels_db[(share * len(self.pixels_db)).astype(int)]
+        if self.pixels_db:
+            pixels_db = self.pixels_db[case.fading]
+            links["mean_db"] = pixels_db[(share * len(pixels_db)).astype(int)]
         if self.n_stretches:
             links["group"] = number % self.n_stretches
             links["mean_db"] = 2 * share - 1  # a CQI fixes the SINR only to within its step of about 2 dB
             links["trace_start"] = (links["group"] + self.n_stretches * (role == "scoring")) * self.n_slots
-        return concatenate(
-            [
-                links
-                | {
-                    "case": np.full(count, index),
-                    "speed_mps": np.full(count, case.speed_kmh / 3.6),
-                    "diverse": np.full(count, float(case.fading == "diverse")),
-                }
-                for index, case in enumerate(self.cases)
-            ]
-        )
+        return links
 
     def practice_links(self, count: int) -> Columns:
         """Return the links that learners train on. They do not depend on the cases that are scored.
 
-        Half have the three standard speeds and the rest any speed, with either fading. Some have SINRs or
+        Most have the three standard speeds and the rest any speed, with either fading. Some have SINRs or
         bursts that the scenario lacks, so that a model copes with them. With a trace, half replay it.
         """
-        links = {name: values[:count].copy() for name, values in self.links("practice", count).items()}
+        links = self._case_links("practice", count, self.cases[-1])
         draws = stream(self.channel.settings.seed, "link", "practice", "mix").random((8, count))
         any_kmh = np.exp(draws[0] * math.log(300))
         links["speed_mps"] = np.where(draws[1] < 0.6, np.resize(SPEEDS_KMH, count), any_kmh) / 3.6
@@ -127,8 +127,18 @@ class Scenario:
         return links
 
 
-def _covered_pixels_db(settings: LoopSettings, carrier: Carrier) -> tuple[Floats, DataNotes]:
-    """Return the sorted SINRs of the outdoor pixels at which MCS 0 meets the target, and the city's notes."""
+def _margin_db(settings: LoopSettings, fading: str) -> float:
+    """Return how far below its mean a layer's SINR falls for half as many slots as the BLER target allows."""
+    generator, n_draws = stream(0, "link", "margin"), 50_000
+    n_branches = settings.subbands * settings.antennas if fading == "diverse" else 1
+    gain_db = to_db(generator.gamma(n_branches, 1 / n_branches, n_draws) / settings.layers)
+    gain_db += settings.shadowing_db * generator.normal(size=n_draws)
+    gain_db -= settings.burst_db * (generator.random(n_draws) < settings.burst_share)
+    return -float(np.quantile(gain_db, settings.bler_target / 2))
+
+
+def _covered_pixels_db(settings: LoopSettings, carrier: Carrier) -> tuple[dict[str, Floats], DataNotes]:
+    """Return for each fading the sorted SINRs of the pixels at which MCS 0 can hold the target, and notes."""
     from ranpilot.io.city_files import load_city
     from ranpilot.radio.coverage import radio_map
     from ranpilot.radio.reception import LinkBudget
@@ -136,15 +146,23 @@ def _covered_pixels_db(settings: LoopSettings, carrier: Carrier) -> tuple[Floats
     city = load_city(settings, "rooftop")
     budget = LinkBudget(carrier_hz=settings.carrier_hz, bandwidth_hz=settings.bandwidth_hz)
     sinr_db = radio_map(city, budget).columns["sinr_db"].astype(np.float64) - budget.receiver_loss_db
-    covered = sinr_db >= carrier.needed_db[0]
-    if not covered.any():
-        raise InputError(
-            f"No outdoor pixel has the {carrier.needed_db[0]:.1f} dB that MCS 0 needs. Check the sites' "
-            "positions and power with ranpilot map."
-        )
-    remark = (
+    notes = DataNotes(unit="links", sources=city.notes.sources, remarks=list(city.notes.remarks))
+    notes.remarks.append(
         f"Each link has the SINR of a random outdoor pixel of the radio map, less {budget.receiver_loss_db:g} dB "
-        f"of receiver loss. {1 - covered.mean():.1%} of the pixels are out of coverage and get no link."
+        "of receiver loss."
     )
-    notes = DataNotes(unit="links", sources=city.notes.sources, remarks=[*city.notes.remarks, remark])
-    return np.sort(sinr_db[covered]), notes
+    pixels_db = {}
+    for fading in settings.fading:
+        least_db = carrier.snr50_db[0] + _margin_db(settings, fading)
+        covered = sinr_db >= least_db
+        if not covered.any():
+            raise InputError(
+                f"No outdoor pixel has the {least_db:.1f} dB that MCS 0 needs with {fading} fading. Check the "
+                "sites' positions and power with ranpilot map."
+            )
+        pixels_db[fading] = np.sort(sinr_db[covered])
+        notes.remarks.append(
+            f"With {fading} fading, {1 - covered.mean():.0%} of the pixels lie under the {least_db:.1f} dB that "
+            "MCS 0 needs to hold the BLER target, and get no link."
+        )
+    return pixels_db, notes

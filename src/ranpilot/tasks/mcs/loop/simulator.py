@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranpilot.core.arrays import Bools, Columns, Floats, Ints
-from ranpilot.core.jit import inner_kernel, step_kernel
+from ranpilot.core.jit import inline_kernel, step_kernel
 from ranpilot.tasks.mcs.loop.carrier import Carrier
 from ranpilot.tasks.mcs.loop.channel import Block, Channel
 from ranpilot.tasks.mcs.loop.layout import MISSING, ORACLE, Tables
@@ -49,7 +49,7 @@ def idle_processes(*shape: int) -> Floats:
     return processes
 
 
-@inner_kernel
+@inline_kernel
 def transmit(
     air: Air, harq: bool, process: Floats, totals: Floats, mcs: int, sinr_db: float, luck: float, cqi: int
 ) -> float:

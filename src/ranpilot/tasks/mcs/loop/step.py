@@ -3,7 +3,7 @@
 import numpy as np
 
 from ranpilot.core.arrays import Bools, Floats, Ints
-from ranpilot.core.jit import inner_kernel, step_kernel
+from ranpilot.core.jit import inline_kernel, step_kernel
 from ranpilot.tasks.mcs.loop import rules
 from ranpilot.tasks.mcs.loop.forecast import forecast, take_report
 from ranpilot.tasks.mcs.loop.layout import (
@@ -30,13 +30,13 @@ STALE_PERIODS = 40
 _LARGEST_STATE = 1e15
 
 
-@inner_kernel
+@inline_kernel
 def is_blind(knobs: Floats, state: Floats) -> bool:
     """Say whether a link has had no CQI yet, or none for a long time."""
     return state[N_REPORTS] < 1 or state[AGE_SLOTS] > STALE_PERIODS * knobs[PERIOD_SLOTS]
 
 
-@inner_kernel
+@inline_kernel
 def decide(
     tables: Tables, knobs: Floats, state: Floats, units: Floats, slot: float, cqi: int, ack: int, ack_mcs: int
 ) -> int:
@@ -70,7 +70,7 @@ def decide(
     elif method == ILLA:
         mcs = rules.supported(tables.needed_db, state[LEVEL_DB])
     elif method == STEPPING:
-        mcs = rules.stepping(tables, knobs, state, elapsed, cqi >= 0 and state[N_REPORTS] == 1, ack)
+        mcs = rules.stepping(tables, knobs, state, elapsed, ack)
     elif method == THOMPSON:
         mcs = rules.thompson(tables, knobs, state, elapsed, ack, sent)
     else:
@@ -79,13 +79,13 @@ def decide(
     return mcs
 
 
-@inner_kernel
+@inline_kernel
 def _whole(value: float, count: int) -> int:
     """Return the nearest of 0 to `count - 1`, or `MISSING` for NaN and for a value outside them."""
     return int(value + 0.5) if 0 <= value <= count - 1 else MISSING
 
 
-@inner_kernel
+@inline_kernel
 def _restart_if_broken(state: Floats) -> bool:
     """Put a state that holds NaN or an absurd number back to its start, and say whether it did."""
     broken = False

@@ -72,6 +72,7 @@ class LinkStudy(LoopStudy):
     """Units are links: first those that rules are tuned on, then those that are scored."""
 
     headline = GOODPUT.key
+    last_resort = "olla-averaged"
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.channel, self.scoring = scenario, scenario.channel, Scoring.of(scenario)

@@ -19,11 +19,15 @@ from ranpilot.tasks.mcs.loop.policies import FEEDBACK, LinkPolicy
 from ranpilot.tasks.mcs.loop.scenario import Scenario
 from ranpilot.tasks.mcs.loop.simulator import run_logged
 
-_STARTS_DB = (0.0, -1.0, -2.0, -3.0, -4.5, -6.0, -7.5, -9.0, -11.0)
+_STARTS_DB = (1.0, 0.0, -1.0, -2.0, -3.0, -4.5, -6.0, -7.5, -9.0, -11.0)
 _STEPS_DB = (0.015, 0.03, 0.06, 0.1, 0.3, 1.0, 2.0)
 OLLA_AXES = {"start_db": _STARTS_DB, "step_db": _STEPS_DB}
 AVERAGED_AXES = {"weight": (1.0, 0.5, 0.3, 0.15, 0.08, 0.04, 0.02), **OLLA_AXES}
-STEPPING_AXES = {"start_db": (0.0, -2.0, -4.0, -7.0, -10.0), "weight": (1.0, 0.5, 0.1)}
+STEPPING_AXES = {
+    "cap_db": (-6.0, -3.0, 0.0, 4.0, 40.0),
+    "start_db": (0.0, -2.0, -4.0, -7.0, -10.0),
+    "window_weight": (1.0, 0.5, 0.1),
+}
 THOMPSON_AXES = {
     "weight": (1.0, 0.15, 0.04),
     "width_db": (0.5, 1.0, 1.8, 3.0),
@@ -101,8 +105,8 @@ def fit_forecast(scenario: Scenario) -> LinkPolicy:
     channel, settings = scenario.channel, scenario.channel.settings
     rounds = by_effort(  # links, rows a link, epochs
         settings.effort,
-        [(120, 300, 6), (480, 400, 8)],
-        [(240, 300, 8), (1200, 500, 12)],
+        [(120, 300, 6), (400, 400, 8)],
+        [(180, 300, 8), (1000, 500, 10)],
         [(240, 400, 10), (1200, 500, 10), (4000, 400, 25)],
     )
     weights, sizes = pack(

@@ -105,7 +105,8 @@ class LinkWorld:
 
 def build_world(settings: LoopSettings, n_links: int, seed: int) -> LinkWorld:
     """Return fresh links, which take turns among the settings' cases from one that the seed picks."""
-    scenario = Scenario.of(replace(settings, seed=seed))
+    scenario = Scenario.of(settings)
+    scenario = replace(scenario, channel=replace(scenario.channel, settings=replace(settings, seed=seed)))
     number = np.arange(n_links)
     case = (number + seed) % len(scenario.cases)
     return LinkWorld(scenario, take(scenario.links("tuning", n_links), case * n_links + number))
