@@ -14,7 +14,7 @@ import numpy as np
 import optax
 
 from ranpilot.core.arrays import Floats
-from ranpilot.learn.layers import new_layers, through
+from ranpilot.learn.plain_layers import new_layers, through
 
 BATCH = 32
 _EMBEDDING, _CRITIC_STEPS, _PENALTY = 32, 5, 10.0

@@ -16,7 +16,7 @@ import optax
 
 from ranpilot.core.arrays import Array, Floats, Ints
 from ranpilot.learn.dense import pack
-from ranpilot.learn.layers import new_layers, through
+from ranpilot.learn.plain_layers import new_layers, through
 from ranpilot.learn.point_process import log_density
 
 WINDOW, BATCH = 32, 32

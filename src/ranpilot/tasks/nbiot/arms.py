@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ranpilot.core.arrays import Array, Ints
-from ranpilot.core.jit import kernel
+from ranpilot.core.jit import inner_kernel
 from ranpilot.radio import nbiot
 from ranpilot.radio.nbiot_link import DOWNLINK_CURVE, UPLINK_CURVE, narrowing_gain_db
 
@@ -96,7 +96,7 @@ def level_of(coupling_loss_db: Array) -> Ints:
     return np.searchsorted(LEVEL_EDGES_DB[1:-1], coupling_loss_db)
 
 
-@kernel
+@inner_kernel
 def arm_for(arms: Array, i_tone: int, i_tbs: int, i_rep: int, size_bytes: float) -> int:
     """Return the arm with the fewest units that hold `size_bytes`, or else with the most.
 
@@ -111,7 +111,7 @@ def arm_for(arms: Array, i_tone: int, i_tbs: int, i_rep: int, size_bytes: float)
     return arm
 
 
-@kernel
+@inner_kernel
 def bounded(value: float, top: int) -> int:
     """Return a number of any origin as an index from 0 to `top`; NaN gives 0."""
     if not value > 0:

@@ -20,7 +20,14 @@ from ranpilot.tasks.nbiot.settings import MOST_DEVICES
 
 SINR_CENTRES_DB = LOWEST_SINR_DB + SINR_BIN_DB * (np.arange(N_SINR_BINS) + 0.5)
 METRIC = {metric.key: metric for metric in metrics.METRICS}
-_IN_TABLES_ONLY = ("nbla-tuned", "nanis", "paper-bandit", "paper-smartcon-plain", "paper-gan-ddqn")
+_IN_TABLES_ONLY = (
+    "nbla-tuned",
+    "table-olla-capped",
+    "nanis",
+    "paper-bandit",
+    "paper-smartcon-plain",
+    "paper-gan-ddqn",
+)
 _MOST_DRAWN = 6
 _LEAST_BLOCKS = 30
 _PLOTTED = ("packet_loss", "delay_s", "subframes_per_byte", "energy_j_per_byte")

@@ -117,6 +117,8 @@ class NbiotSettings(CellSettings, CompareSettings):
 class ReproduceSettings(EffortSettings):
     """`reproduce nbiot`."""
 
+    direction: Literal["uplink", "downlink"] = option("uplink", "Which way the packets go.")
+
 
 def _listed(values: tuple[float, ...]) -> str:
     return ",".join(f"{value:g}" for value in values) or "empty"

@@ -1,7 +1,7 @@
 """What the NB-IoT task offers."""
 
 from ranpilot.core.task import Task, Verb
-from ranpilot.tasks.nbiot.settings import CellSettings, NbiotSettings
+from ranpilot.tasks.nbiot.settings import CellSettings, NbiotSettings, ReproduceSettings
 
 TASK = Task(
     name="nbiot",
@@ -12,6 +12,11 @@ TASK = Task(
             summary="Configure NB-IoT links in a simulated cell; files give it measured RSRP or SINR.",
             settings=NbiotSettings,
             entry="study:build_study",
+        ),
+        "reproduce": Verb(
+            summary="SmartCon: a bandit's log copied by a recurrent GAN (IEEE TCCN, 2022).",
+            settings=ReproduceSettings,
+            entry="reproduce:reproduce",
         ),
         "simulate": Verb(
             summary="The feedback and grants of an NB-IoT cell under a table with an outer loop.",

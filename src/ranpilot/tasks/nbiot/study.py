@@ -18,9 +18,9 @@ from ranpilot.evaluate.rollout import LoopStudy
 from ranpilot.evaluate.splits import hold_out
 from ranpilot.evaluate.trials import values_on
 from ranpilot.tasks.nbiot import figures, metrics, train
-from ranpilot.tasks.nbiot.bandit import Lessons, run_bandit
 from ranpilot.tasks.nbiot.data import Stage, load_stage
 from ranpilot.tasks.nbiot.feedback import INPUTS
+from ranpilot.tasks.nbiot.paper.bandit import Lessons, run_bandit
 from ranpilot.tasks.nbiot.policies import Belief, Grants
 from ranpilot.tasks.nbiot.scenario import Rollout, Scenario
 from ranpilot.tasks.nbiot.settings import NbiotSettings
@@ -86,7 +86,6 @@ class CellStudy(LoopStudy):
             settings,
             lambda policy: values_on(self, policy, units),
             effort=settings.effort,
-            loss_limit=settings.loss_limit,
         )
         self._lessons: Lessons | None = None
 
@@ -121,6 +120,9 @@ class CellStudy(LoopStudy):
                 "rule",
                 tuner.table_olla,
                 "Looks the report up in a table, with a margin that ACKs steer.",
+            ),
+            recipe(
+                "table-olla-capped", "rule", tuner.capped_olla, "The same, with a tuned cap on repetitions."
             ),
             recipe(
                 "paper-bandit",
@@ -160,19 +162,18 @@ class CellStudy(LoopStudy):
         return self._lessons
 
     def _smartcon(self, adversarial: bool) -> Policy:
-        from ranpilot.tasks.nbiot.smartcon import useful_smartcon
+        from ranpilot.tasks.nbiot.paper.smartcon import useful_smartcon
 
-        return useful_smartcon(
-            self.lessons().logs, self.settings, self.settings.effort, adversarial=adversarial
-        )
+        n_steps = by_effort(self.settings.effort, 300, 1000, 4000)
+        return useful_smartcon(self.lessons().logs, self.settings, n_steps, adversarial=adversarial)
 
     def _gan_ddqn(self) -> Policy:
-        from ranpilot.tasks.nbiot.ddqn import learn_margins
+        from ranpilot.tasks.nbiot.paper.ddqn import learn_margins
 
         return learn_margins(self.training, self.settings.effort)
 
     def _learned(self) -> Belief:
-        return self.tuner.learned(self._training_log)
+        return self.tuner.learned(self._training_log, self.settings.loss_limit)
 
     def _training_log(self, policy: Grants) -> Array:
         """Return about as many rows as the budget has packets, with no device number used twice."""

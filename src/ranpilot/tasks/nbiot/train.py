@@ -39,7 +39,7 @@ _NBLA_AXES = {
     "ack_credit": (0.1, 0.2, 0.5, 1, 2),
 }
 _NANIS_AXES = {"margin_db": (0, 2, 4, 6, 8), "period_factor": (1.5, 2, 4)}
-_OLLA_AXES = {
+_OLLA_AXES: Axes = {
     "retry_db": (0.75, 1.5, 2.25, 3, 4),
     "time_price": (0, 0.05, 0.2),
     "most_tones": (3, 6, 12),
@@ -64,7 +64,7 @@ _PLAN_DEFAULTS = {
     "haste": 1.0,
     "shed_wait_s": 0.3,
 }
-_PLAN_AXES = {
+_PLAN_AXES: Axes = {
     "shed_wait_s": (0.1, 0.3, 1, 3),
     "most_tones": (3, 6, 12),
     "time_price": (0, 0.05, 0.2),
@@ -72,6 +72,7 @@ _PLAN_AXES = {
     "retry_cost": (0.5, 1, 2),
     "haste": (0.85, 1, 1.2),
 }
+_LEAST_GAIN = 0.004  # a smaller saving is as likely to be noise
 _PRICE_FACTORS = (1 / 64, 1 / 16, 1 / 4, 1, 4)
 
 
@@ -101,10 +102,8 @@ def _with(policy: Kind, **numbers: float) -> Kind:
 class Tuner:
     """Searches the parameters of policies. `score` returns a policy's metrics on the training runs."""
 
-    def __init__(
-        self, settings: CellSettings, score: Callable[[Grants], Values], *, effort: Effort, loss_limit: float
-    ) -> None:
-        self.settings, self.loss_limit, self._score = settings, loss_limit, score
+    def __init__(self, settings: CellSettings, score: Callable[[Grants], Values], *, effort: Effort) -> None:
+        self.settings, self._score = settings, score
         self.n_sweeps = by_effort(effort, 1, 2, 3)
         self._scored: dict[str, Values] = {}
 
@@ -123,7 +122,8 @@ class Tuner:
             airtime * float(np.mean(self.settings.packet_bytes)) + TIME_PRICE * 1000 * values["delay_s"]
         )
         cost = (1 - values["packet_loss"]) * delivered + LOSS_PRICE * values["packet_loss"]
-        return cost * max(airtime / most_airtime, 1) ** 4
+        cost *= max(airtime / most_airtime, 1) ** 4
+        return cost if math.isfinite(cost) else math.inf  # nothing was delivered
 
     def climb(self, policy: Kind, axes: Axes, most_airtime: float = math.inf) -> Kind:
         """Return the cheapest policy that changing one parameter at a time finds."""
@@ -132,7 +132,9 @@ class Tuner:
                 others = [
                     _with(policy, **{name: value}) for value in axes[name] if value != policy.parameters[name]
                 ]
-                policy = best([policy, *others], lambda candidate: -self.cost(candidate, most_airtime))
+                cheapest = best(others, lambda candidate: -self.cost(candidate, most_airtime))
+                if self.cost(cheapest, most_airtime) < (1 - _LEAST_GAIN) * self.cost(policy, most_airtime):
+                    policy = cheapest
         return policy
 
     def nbla(self) -> Nbla:
@@ -149,7 +151,13 @@ class Tuner:
             policy_for(TableOlla, self.settings, chooses_tones=True, **OLLA_DEFAULTS), _OLLA_AXES
         )
 
-    def learned(self, log_of: Callable[[Grants], Array]) -> Belief:
+    def capped_olla(self) -> TableOlla:
+        """Return the table with a limit on the coupling loss that it tries to reach, and so on its repetitions."""
+        axes: dict[str, Sequence[float]] = {"reach_db": (162, 163, 164, 165, 166, 168)}
+        axes |= {name: _OLLA_AXES[name] for name in ("retry_db", "bler_target")}
+        return self.climb(_with(self.table_olla(), reach_db=0), axes)
+
+    def learned(self, log_of: Callable[[Grants], Array], loss_limit: float) -> Belief:
         """Fit the belief to the feedback that the rival gets, then tune the plan within the rival's airtime.
 
         The price of a loss is the lowest that meets the loss limit and halves the rival's loss. Where none
@@ -157,7 +165,7 @@ class Tuner:
         """
         rival = self.table_olla()
         most_airtime = 0.98 * self.values(rival)["subframes_per_byte"]
-        limit = min(self.loss_limit, self.values(rival)["packet_loss"] / 2)
+        limit = min(loss_limit, self.values(rival)["packet_loss"] / 2)
         start = policy_for(Belief, self.settings, chooses_tones=True, **_NOISE_DEFAULTS, **_PLAN_DEFAULTS)
         policy = self.climb(fit_noise(start, log_of(rival)), _PLAN_AXES, most_airtime)
         priced = [_with(policy, loss_price=factor * LOSS_PRICE) for factor in _PRICE_FACTORS]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ranpilot.core.jit import kernel
+from ranpilot.core.jit import inner_kernel
 from ranpilot.radio import nbiot
 from ranpilot.tasks.nbiot.arms import GRANT_SUBFRAMES, SEARCH_SPACE, Record
 
@@ -16,18 +16,18 @@ _DELAYS = np.array([nbiot.UPLINK_DELAYS_MS + nbiot.UPLINK_DELAYS_MS[-1:] * 4, *n
 _NEVER = 2**62
 
 
-@kernel
+@inner_kernel
 def _valid_from(time_ms: int) -> int:
     """Return the number of the first valid downlink subframe at or after a time."""
     return time_ms // 20 * _N_VALID + _VALID_BEFORE[time_ms % 20]
 
 
-@kernel
+@inner_kernel
 def _time_of(valid: int) -> int:
     return valid // _N_VALID * 20 + _VALID[valid % _N_VALID]
 
 
-@kernel
+@inner_kernel
 def _forget(calendar: Record, now: int) -> None:
     kept = 0
     for i in range(calendar.n):
@@ -38,14 +38,14 @@ def _forget(calendar: Record, now: int) -> None:
     calendar.n = kept
 
 
-@kernel
+@inner_kernel
 def _enter(calendar: Record, start: int, length: int, first_tone: int, tones: int) -> None:
     calendar.start[calendar.n], calendar.end[calendar.n] = start, start + length
     calendar.tones[calendar.n] = ((1 << tones) - 1) << first_tone
     calendar.n += 1
 
 
-@kernel
+@inner_kernel
 def _first_room(calendar: Record, start: int, length: int, tones: int) -> tuple[int, int]:
     """Return the earliest time from `start` at which aligned tones are free throughout, and the first tone.
 
@@ -64,7 +64,7 @@ def _first_room(calendar: Record, start: int, length: int, tones: int) -> tuple[
         start = next_change
 
 
-@kernel
+@inner_kernel
 def _first_candidate(cell: Record, level: int, earliest: int) -> int:
     """Return the first free place for a grant in a level's search spaces, in valid subframes."""
     period_ms, length = cell.period_ms[level], GRANT_SUBFRAMES[level]
@@ -81,7 +81,7 @@ def _first_candidate(cell: Record, level: int, earliest: int) -> int:
             return candidate
 
 
-@kernel
+@inner_kernel
 def book(cell: Record, level: int, arm: Record, row: Record) -> None:
     """Book the earliest grant whose block fits after one of the allowed delays, and note both in `row`."""
     _forget(cell.up, cell.now_ms)
@@ -112,7 +112,7 @@ def book(cell: Record, level: int, arm: Record, row: Record) -> None:
         earliest = max(grant + 1, (_valid_from(reach) if cell.uplink else reach) - grant_length)
 
 
-@kernel
+@inner_kernel
 def book_ideally(cell: Record, level: int, arm: Record, row: Record) -> None:
     """Book a block as if grants took no room and any tones could be packed without a gap."""
     period_ms = cell.period_ms[level]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ranpilot.core.jit import kernel, keyed_bits, keyed_normal, keyed_uniform
+from ranpilot.core.jit import inner_kernel, keyed_bits, keyed_normal, keyed_uniform
 from ranpilot.tasks.nbiot.arms import Record
 from ranpilot.tasks.nbiot.cell.records import ON_OFF, PERIODIC
 
@@ -17,7 +17,7 @@ _BURST_PACKETS = 5
 _BURST_GAP_SHARE = 0.1  # of the mean interval
 
 
-@kernel
+@inner_kernel
 def shadow_at(cell: Record, device: Record, index: int, time_ms: float) -> float:
     """Return the slow fading, a first-order autoregression, at or after the step that the device holds."""
     shadow_db = device.shadow_db
@@ -27,13 +27,13 @@ def shadow_at(cell: Record, device: Record, index: int, time_ms: float) -> float
     return shadow_db
 
 
-@kernel
+@inner_kernel
 def _move_shadow(cell: Record, device: Record, index: int, time_ms: float) -> None:
     device.shadow_db = shadow_at(cell, device, index, time_ms)
     device.shadow_step = max(device.shadow_step, int(time_ms) // _SHADOW_STEP_MS)
 
 
-@kernel
+@inner_kernel
 def catch_up(cell: Record, device: Record, index: int) -> None:
     """Bring a device's latest report and its slow fading up to the present."""
     number = math.floor((cell.now_ms - device.report_phase_ms) / cell.report_period_ms)
@@ -46,7 +46,7 @@ def catch_up(cell: Record, device: Record, index: int) -> None:
     _move_shadow(cell, device, index, float(cell.now_ms))
 
 
-@kernel
+@inner_kernel
 def fast_fading_db(cell: Record, index: int, start_ms: int) -> float:
     """Return a block's fading, less the noise that busy neighbours add.
 
@@ -62,7 +62,7 @@ def fast_fading_db(cell: Record, index: int, start_ms: int) -> float:
     return fading_db - 10 * math.log10(1 + n_busy / 2)
 
 
-@kernel
+@inner_kernel
 def draw_packet(cell: Record, device: Record, index: int) -> None:
     """Make a device's next packet its oldest. A queue needs no storage: its packets are drawn in turn."""
     device.packet += 1

@@ -7,7 +7,7 @@ in the heap `waiting`, by the scheduler's priority; or being served.
 import math
 
 from ranpilot.core.arrays import Array
-from ranpilot.core.jit import kernel
+from ranpilot.core.jit import inner_kernel, step_kernel
 from ranpilot.radio.nbiot import ACK_DELAY_MS, ACK_UNIT_MS, TURNAROUND_MS
 from ranpilot.radio.nbiot_link import IDLE_W, RECEIVE_W, SEND_W
 from ranpilot.tasks.nbiot.arms import ACK_REPETITIONS, GRANT_SUBFRAMES, SHED, Record, bounded
@@ -29,7 +29,7 @@ _FAIRNESS_MS = 10_000.0  # the memory of the proportional-fair scheduler
 _WAIT_WEIGHT = 0.02
 
 
-@kernel
+@inner_kernel
 def _push(heap: Array, size: int, key: float, device: int) -> None:
     place = size
     while place > 0 and heap[(place - 1) // 2].key > key:
@@ -39,7 +39,7 @@ def _push(heap: Array, size: int, key: float, device: int) -> None:
     heap[place].key, heap[place].device = key, device
 
 
-@kernel
+@inner_kernel
 def _pop(heap: Array, size: int) -> int:
     first, last = heap[0].device, size - 1
     key, device = heap[last].key, heap[last].device
@@ -55,7 +55,7 @@ def _pop(heap: Array, size: int) -> int:
     return first
 
 
-@kernel
+@inner_kernel
 def _priority(cell: Record, device: Record, due_ms: float) -> float:
     """Return a waiting device's place in the order; the lowest goes first."""
     if cell.order == FIFO:
@@ -68,7 +68,7 @@ def _priority(cell: Record, device: Record, due_ms: float) -> float:
     return math.log((device.served_bytes + 1) / rate) + device.served_ms / _FAIRNESS_MS
 
 
-@kernel
+@inner_kernel
 def _next_packet(cell: Record, device: Record, index: int) -> None:
     draw_packet(cell, device, index)
     if cell.warm_up_ms <= device.arrival_ms < cell.duration_ms:
@@ -76,7 +76,7 @@ def _next_packet(cell: Record, device: Record, index: int) -> None:
         cell.tally.offered_bytes[device.level] += device.packet_bytes
 
 
-@kernel
+@inner_kernel
 def _make_due(cell: Record, device: Record, index: int, due: Array) -> None:
     if device.arrival_ms < cell.duration_ms:
         device.ready_ms = max(device.ready_ms, device.arrival_ms)
@@ -84,7 +84,7 @@ def _make_due(cell: Record, device: Record, index: int, due: Array) -> None:
         cell.n_due += 1
 
 
-@kernel
+@step_kernel
 def open_cell(cell: Record, devices: Array, due: Array) -> None:
     """Give every device its first packet."""
     cell.serving = -1
@@ -93,7 +93,7 @@ def open_cell(cell: Record, devices: Array, due: Array) -> None:
         _make_due(cell, devices[index], index, due)
 
 
-@kernel
+@step_kernel
 def next_request(cell: Record, devices: Array, due: Array, waiting: Array, row: Record) -> bool:
     """Move on to the next device that needs a decision, and describe it in `row`. False ends the run."""
     if cell.serving < 0:
@@ -123,7 +123,7 @@ def next_request(cell: Record, devices: Array, due: Array, waiting: Array, row: 
     return True
 
 
-@kernel
+@inner_kernel
 def _book(cell: Record, device: Record, arm: Record, row: Record) -> None:
     """Book a block, and keep the scheduler's own accounts."""
     if cell.ideal:
@@ -144,7 +144,7 @@ def _book(cell: Record, device: Record, arm: Record, row: Record) -> None:
         )
 
 
-@kernel
+@inner_kernel
 def _send(cell: Record, device: Record, arms: Array, row: Record) -> None:
     """Send one block, find whether it is decoded, and count what it cost."""
     arm, level, tally = arms[row.decision], device.level, cell.tally
@@ -185,7 +185,7 @@ def _send(cell: Record, device: Record, arms: Array, row: Record) -> None:
             device.served_ms = cell.now_ms
 
 
-@kernel
+@inner_kernel
 def carry_out(cell: Record, devices: Array, due: Array, arms: Array, row: Record) -> int:
     """Apply `row.decision`, and return 1 if that delivers the packet, -1 if it loses it, and else 0."""
     index, tally = cell.serving, cell.tally

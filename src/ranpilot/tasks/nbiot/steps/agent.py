@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from ranpilot.core.arrays import Array
-from ranpilot.core.jit import kernel
+from ranpilot.core.jit import inner_kernel
 from ranpilot.tasks.nbiot.arms import (
     GRANT_SUBFRAMES,
     N_LEVELS,
@@ -57,6 +57,7 @@ AGENT = record(
     report_weight="f8",
     nack_step_db="f8",
     bler_target="f8",
+    reach_db="f8",  # the highest coupling loss that the table is read at; 0 for no limit
     # Belief
     report_offset_db="f8",
     report_noise_db="f8",
@@ -115,19 +116,19 @@ def menu_for(
     return usable[cheapest[:, np.maximum(n_qualified - 1, 0)]]
 
 
-@kernel
+@inner_kernel
 def step_of(sinr_db: float) -> int:
     """Return the menu's step at or below an SINR."""
     return bounded((sinr_db - LOWEST_DB) / STEP_DB, N_STEPS - 1)
 
 
-@kernel
+@inner_kernel
 def cheapest_arm(agent: Record, level: int, size_bytes: float, sinr_db: float) -> int:
     """Return the cheapest arm that is more likely than not to be decoded at an SINR."""
     return int(agent.menu[level, bounded(size_bytes, MOST_BYTES), step_of(sinr_db)])
 
 
-@kernel
+@inner_kernel
 def report_bin(report_db: float) -> int:
     """Return the bin of a report in the tables of the bandit and of GAN-DDQN."""
     return bounded((report_db - LOWEST_REPORT_DB) / REPORT_BIN_DB, N_REPORT_BINS - 1)

@@ -8,7 +8,7 @@ the first two fell, which is matched in its first two moments (assumed-density f
 import math
 
 from ranpilot.core.arrays import Array, Floats
-from ranpilot.core.jit import kernel
+from ranpilot.core.jit import inner_kernel
 from ranpilot.tasks.nbiot.arms import Record
 from ranpilot.tasks.nbiot.steps.agent import OWN
 
@@ -17,7 +17,7 @@ _MEAN, _SHADOW, _BIAS, _MM, _MS, _MB, _SS, _SB, _BB = range(OWN, OWN + len(BELIE
 _PRIOR_DB = 20.0
 
 
-@kernel
+@inner_kernel
 def _observe(state: Floats, with_bias: float, shift: float, shrink: float) -> None:
     """Move the belief along its covariance with mean + shadow + `with_bias` * bias."""
     mean = state[_MM] + state[_MS] + with_bias * state[_MB]
@@ -34,13 +34,13 @@ def _observe(state: Floats, with_bias: float, shift: float, shrink: float) -> No
     state[_BB] -= shrink * bias * bias
 
 
-@kernel
+@inner_kernel
 def believed(state: Floats) -> tuple[float, float]:
     """Return the mean and the variance of the present SINR, in dB."""
     return state[_MEAN] + state[_SHADOW], max(state[_MM] + 2 * state[_MS] + state[_SS], 0.0)
 
 
-@kernel
+@inner_kernel
 def update_belief(agent: Record, arms: Array, now: Record, state: Floats) -> float:
     """Take in a row's ACK, the time since the last row, and a new report. Return their likelihood."""
     total = 0.0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ranpilot.core.arrays import Array, Floats, Ints
-from ranpilot.core.jit import kernel
+from ranpilot.core.jit import inner_kernel, kernel
 from ranpilot.tasks.nbiot.arms import LEVEL_EDGES_DB, N_ARMS, N_LEVELS, SHED, Record, arm_for, bounded
 from ranpilot.tasks.nbiot.steps.agent import (
     BANDIT,
@@ -37,7 +37,7 @@ _LARGEST_PACKET_BYTES = 65_535.0
 _FALLBACK_MARGIN_DB = 4.0
 
 
-@kernel
+@inner_kernel
 def _read_report(agent: Record, row: Record, state: Floats, now: Record) -> None:
     """Fill in the report and the coverage level. A device never heard stands in the middle of its level."""
     now.report_age_s = row.report_age_s if row.report_age_s > 0 else 0.0
@@ -59,7 +59,7 @@ def _read_report(agent: Record, row: Record, state: Floats, now: Record) -> None
     row.fallback = abs(row.sinr_db) >= _FAMILIAR_SINR_DB or (not heard and math.isnan(state[LAST_ARM]))
 
 
-@kernel
+@inner_kernel
 def read_row(agent: Record, arms: Array, row: Record, state: Floats, now: Record) -> None:
     """Fill in `now`, a `SITUATION`, trusting neither the row nor the state."""
     _read_report(agent, row, state, now)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ranpilot.core.arrays import Array, Floats
-from ranpilot.core.jit import kernel, keyed_normal, keyed_uniform
+from ranpilot.core.jit import inner_kernel, kernel, keyed_normal, keyed_uniform
 from ranpilot.learn.dense import RELU, forward
 from ranpilot.tasks.nbiot.arms import N_LEVELS, N_REPS, N_TBS, N_UNITS, SHED, Record, arm_for, bounded
 from ranpilot.tasks.nbiot.steps.agent import (
@@ -28,7 +28,7 @@ REPORT_SCALE_DB, SIZE_SCALE_BYTES = 15.0, 120.0
 _N_UNITS_OF_NETS = int(max(HEAD_SIZES.sum(), MEMORY_SIZES.sum()))
 
 
-@kernel
+@inner_kernel
 def _reward(agent: Record, level: int, context: int, option: int, ack: float) -> None:
     """Count a play's outcome, and find the context's best arm again."""
     agent.plays[level, context, option] += 1
@@ -43,7 +43,7 @@ def _reward(agent: Record, level: int, context: int, option: int, ack: float) ->
         agent.choice[level, context] = best
 
 
-@kernel
+@inner_kernel
 def bandit(agent: Record, arms: Array, now: Record, state: Floats, row: Record) -> int:
     """Play the best arm of the report's bin. While learning, explore with chance min(1, c K / (d^2 t))."""
     level, n_options = now.level, agent.n_options[now.level]
@@ -66,7 +66,7 @@ def bandit(agent: Record, arms: Array, now: Record, state: Floats, row: Record) 
     )
 
 
-@kernel
+@inner_kernel
 def _nearest(logit: float, top: int) -> int:
     return bounded(top / (1 + math.exp(-logit)) + 0.5, top)
 
@@ -75,7 +75,7 @@ def _nearest(logit: float, top: int) -> int:
 def smartcon(agent: Record, arms: Array, now: Record, memory: Floats, time_s: float) -> int:
     """Generate the marks of this event from the recurrent memory, and then add the event to that memory.
 
-    The inputs are scaled as in `ranpilot.tasks.nbiot.smartcon.events_of`.
+    The inputs are scaled as in `ranpilot.tasks.nbiot.paper.smartcon.Course`.
     """
     units = np.empty(_N_UNITS_OF_NETS, dtype=np.float32)
     for i in range(N_HIDDEN):

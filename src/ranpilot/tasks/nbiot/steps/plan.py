@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from ranpilot.core.arrays import Array
-from ranpilot.core.jit import kernel
+from ranpilot.core.jit import inner_kernel
 from ranpilot.tasks.nbiot.arms import GRANT_SUBFRAMES, HEADER_BITS, SHED, Record, bounded
 from ranpilot.tasks.nbiot.steps.agent import MOST_BYTES, OVERHEAD_MS, step_of
 
@@ -27,7 +27,7 @@ _RETRY_FALL = 0.35  # each spare attempt leaves this much of the extra cost of a
 _LEAST_PRICE = 40.0  # however long the queue, the packets of strong devices are worth sending
 
 
-@kernel
+@inner_kernel
 def _chance(z: float) -> float:
     """Return the standard normal distribution function, from a table."""
     place = (min(z, _REACH) + _REACH) * _POINTS_PER_UNIT
@@ -37,13 +37,13 @@ def _chance(z: float) -> float:
     return _NORMAL_CDF[below] + (place - below) * (_NORMAL_CDF[below + 1] - _NORMAL_CDF[below])
 
 
-@kernel
+@inner_kernel
 def _cost(agent: Record, arm: Record, level: int) -> float:
     elapsed_ms = arm.span_ms + OVERHEAD_MS[level]
     return arm.subframes + agent.time_price * elapsed_ms + agent.control_price * GRANT_SUBFRAMES[level]
 
 
-@kernel
+@inner_kernel
 def _rest_cost(
     n_blocks: float, left_ms: float, usual: tuple[float, float, float, float], price: float
 ) -> float:
@@ -58,7 +58,7 @@ def _rest_cost(
     return min(n_blocks * block_cost * (1 - late / 2) + late * price, price)
 
 
-@kernel
+@inner_kernel
 def plan(agent: Record, arms: Array, now: Record, mean_db: float, variance: float) -> tuple[int, float]:
     """Return the best arm for an SINR of this mean and variance, or SHED, and the chance that it is decoded."""
     level = now.level

@@ -3,7 +3,7 @@
 import math
 
 from ranpilot.core.arrays import Array, Floats
-from ranpilot.core.jit import kernel
+from ranpilot.core.jit import inner_kernel
 from ranpilot.tasks.nbiot.arms import N_TBS, Record, arm_for, bounded
 from ranpilot.tasks.nbiot.steps.agent import MOST_BYTES, OWN, cheapest_arm
 
@@ -19,7 +19,7 @@ OLLA_START = (math.nan, 0.0)
 _SMOOTHED, _OFFSET = range(OWN, OWN + len(OLLA_START))
 
 
-@kernel
+@inner_kernel
 def nbla(agent: Record, arms: Array, now: Record, state: Floats) -> int:
     """Follow ACKs alone, with the two loops of C. Yu et al. (IEEE Access 5, 2017)."""
     i_tone = agent.i_tone[now.level]
@@ -46,7 +46,7 @@ def nbla(agent: Record, arms: Array, now: Record, state: Floats) -> int:
     return arm_for(arms, i_tone, tbs_index, rep_index, now.size_bytes)
 
 
-@kernel
+@inner_kernel
 def nanis(agent: Record, arms: Array, now: Record, state: Floats) -> int:
     """Keep the MCS and repetitions that the device's first report called for."""
     if math.isnan(state[_FIRST_REPORT]) and now.is_new_report:
@@ -56,7 +56,7 @@ def nanis(agent: Record, arms: Array, now: Record, state: Floats) -> int:
     return arm_for(arms, agent.i_tone[now.level], int(full.i_tbs), int(full.i_rep), now.size_bytes)
 
 
-@kernel
+@inner_kernel
 def table_olla(agent: Record, now: Record, state: Floats) -> int:
     """Look up the smoothed report, less a margin that ACKs steer and that grows with each failure."""
     if now.is_new_report:
@@ -70,4 +70,6 @@ def table_olla(agent: Record, now: Record, state: Floats) -> int:
         state[_OFFSET] = min(max(state[_OFFSET] + agent.nack_step_db * step, -10.0), 15.0)
     sinr_db = now.report_db if math.isnan(state[_SMOOTHED]) else state[_SMOOTHED]
     sinr_db -= agent.margin_db + state[_OFFSET] + agent.retry_db * now.failures
+    if agent.reach_db > 0:
+        sinr_db = max(sinr_db, agent.budget_db - agent.reach_db)
     return cheapest_arm(agent, now.level, now.size_bytes, sinr_db)

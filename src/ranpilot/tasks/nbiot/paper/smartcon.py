@@ -7,7 +7,6 @@ import numpy as np
 
 from ranpilot.core.arrays import Array, Floats, Ints
 from ranpilot.core.random import seed_for
-from ranpilot.core.settings import Effort, by_effort
 from ranpilot.learn.marked_gan import WINDOW, Design, Events, Generator, train_generator
 from ranpilot.radio.nbiot import TONE_COUNTS, UNIT_COUNTS
 from ranpilot.tasks.nbiot.arms import N_TBS, N_UNITS, SHED, arm_table, n_repetitions
@@ -127,10 +126,8 @@ def _marks(decision: Ints, uplink: bool, faithful: bool) -> Floats:
 
 
 def useful_smartcon(
-    logs: Sequence[Array], settings: CellSettings, effort: Effort, *, adversarial: bool
+    logs: Sequence[Array], settings: CellSettings, n_steps: int, *, adversarial: bool
 ) -> SmartCon:
     """Return SmartCon trained on the later half of its teacher's runs, by when the teacher has settled."""
     course = Course.of(logs[len(logs) // 2 :], settings, faithful=False)
-    return course.policy(
-        course.train(course.starts, by_effort(effort, 400, 1200, 4000), adversarial=adversarial)
-    )
+    return course.policy(course.train(course.starts, n_steps, adversarial=adversarial))

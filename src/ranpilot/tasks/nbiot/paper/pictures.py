@@ -1,0 +1,229 @@
+"""The paper's figures and tables, redrawn from our runs."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ranpilot.core.arrays import Array
+from ranpilot.core.figures import Bars, Figure, Lines, Section, Series, Table
+from ranpilot.core.study import Totals
+from ranpilot.tasks.nbiot import metrics
+from ranpilot.tasks.nbiot.arms import N_TBS
+from ranpilot.tasks.nbiot.figures import (
+    METRIC,
+    SINR_CENTRES_DB,
+    axis_label,
+    choice_figures,
+    delay_figure,
+    scaled,
+)
+from ranpilot.tasks.nbiot.paper.drift import THRESHOLD, Window
+from ranpilot.tasks.nbiot.paper.setup import N_DEVICES, PUBLISHED_SAVINGS, PUBLISHED_TABLE_II
+from ranpilot.tasks.nbiot.paper.training import SHARES, Training
+
+Sweep = Mapping[str, Mapping[int, Totals]]
+"""Each policy's totals at each value of one setting."""
+
+SMARTCONS = ("paper-smartcon", "paper-smartcon-airtime")
+DRAWN = ("static", "nanis", "nbla", *SMARTCONS)
+_BANDS_DB = {
+    "low SINR, under 15 dB": (-99, 15),
+    "medium SINR, 15 to 30 dB": (15, 30),
+    "high SINR, over 30 dB": (30, 99),
+}
+
+
+def _lines(
+    title: str, key: str, sweep: Sweep, names: Sequence[str], x_label: str = "Devices in a cell"
+) -> Figure:
+    def curve(name: str, key: str) -> Array:
+        return scaled(METRIC[key], [metrics.measure(totals)[key] for totals in sweep[name].values()])
+
+    x = list(sweep[names[0]])
+    series = [Series(name=name, x=x, y=curve(name, key)) for name in names]
+    if key == "goodput_bps":
+        series.append(Series(name="offered", x=x, y=curve(names[0], "offered_bps"), style="dashed"))
+    wide_range = key in ("delay_s", "subframes_per_byte")
+    return Lines(
+        title=title, x_label=x_label, y_label=axis_label(METRIC[key]), series=series, log_y=wide_range
+    )
+
+
+def devices_section(sweep: Sweep) -> Section:
+    """Return Figures 4 to 6 and 11."""
+    times = [
+        Series(
+            name=name,
+            x=list(sweep[name]),
+            y=[1e6 * t["cpu_s"] / t["offered"].sum() for t in sweep[name].values()],
+        )
+        for name in DRAWN
+    ]
+    with_ddqn = ("paper-gan-ddqn", *SMARTCONS)
+    figures = [
+        _lines("Throughput (Figure 4a)", "goodput_bps", sweep, DRAWN),
+        _lines("Packet loss (Figure 4b)", "packet_loss", sweep, DRAWN),
+        _lines("Delay (Figure 5a)", "delay_s", sweep, DRAWN),
+        delay_figure({name: sweep[name][N_DEVICES] for name in DRAWN}, "Distribution of delay (Figure 5b)"),
+        _lines("Subframes (Figure 6a)", "subframes_per_byte", sweep, DRAWN),
+        Lines(
+            title="Computing time (Figure 6b)",
+            caption="The simulator's time is included. The paper has SmartCon 4% to 16% quicker than its rivals.",
+            x_label="Devices in a cell",
+            y_label="CPU time for a packet (µs)",
+            series=times,
+        ),
+        _lines("Throughput against GAN-DDQN (Figure 11a)", "goodput_bps", sweep, with_ddqn),
+        _lines("Packet loss against GAN-DDQN (Figure 11b)", "packet_loss", sweep, with_ddqn),
+    ]
+    return Section(title="Against the number of devices", figures=figures)
+
+
+def choices_section(totals: Mapping[str, Totals]) -> Section:
+    """Return Figures 7, 8a and 10, and Table III."""
+    adaptive = {name: totals[name] for name in ("nbla", *SMARTCONS)}
+    figures: list[Figure] = []
+    rows: list[list[str | float | None]] = []
+    for number, (band, (low_db, high_db)) in zip(("7a", "7b", "8a"), _BANDS_DB.items(), strict=True):
+        inside = (low_db <= SINR_CENTRES_DB) & (high_db > SINR_CENTRES_DB)
+        counts = {name: sums["i_tbs_by_sinr"][inside].sum(axis=0) for name, sums in adaptive.items()}
+        shares = {name: 100 * count / max(count.sum(), 1) for name, count in counts.items()}
+        figures.append(
+            Lines(
+                title=f"MCS at {band} (Figure {number})",
+                x_label="MCS",
+                y_label="Blocks (%)",
+                series=[Series(name=name, x=np.arange(N_TBS), y=share) for name, share in shares.items()],
+            )
+        )
+        rows += [
+            [band.split()[0], name, *(f"{value:.0f}" for value in share)] for name, share in shares.items()
+        ]
+    header = ["SINR", "Policy", *map(str, range(N_TBS))]
+    table = Table(title="Blocks at each MCS, in % (Table III)", header=header, rows=rows, wide=True)
+    figures += choice_figures(
+        adaptive, ("MCS against SINR (Figure 10a)", "Repetitions against SINR (Figure 10b)")
+    )
+    text = (
+        "The paper's text has repetitions rising with SINR, which contradicts its own earlier account; it is taken "
+        "as a slip. The values of its Table III were not available."
+    )
+    return Section(title="MCS and repetitions", text=[text], figures=[*figures, table])
+
+
+def sizes_section(sweeps: Mapping[int, Sweep]) -> Section:
+    """Return Figures 8b and 9, from a sweep of packet sizes at each SINR."""
+    figures = [
+        _lines(
+            f"Subframes at {sinr_db} dB (Figure {number})",
+            "subframes_per_byte",
+            sweep,
+            DRAWN,
+            "Packet size (bytes)",
+        )
+        for number, (sinr_db, sweep) in zip(("8b", "9a", "9b"), sweeps.items(), strict=True)
+    ]
+
+    def saving(sinr_db: int, rival: str, name: str) -> str:
+        spent = [metrics.measure(sweeps[sinr_db][each][500])["subframes_per_byte"] for each in (rival, name)]
+        return f"{spent[0] / spent[1]:.2f}"
+
+    table = Table(
+        title="A rival's subframes over SmartCon's, at 500 bytes",
+        header=["SINR", "Rival", "Published", *SMARTCONS],
+        rows=[
+            [f"{sinr_db} dB", rival, f"{claim:.2f}", *(saving(sinr_db, rival, name) for name in SMARTCONS)]
+            for sinr_db, claims in PUBLISHED_SAVINGS.items()
+            for rival, claim in claims.items()
+        ],
+    )
+    return Section(title="Against packet size", figures=[*figures, table])
+
+
+def training_section(training: Training) -> Section:
+    """Return Table II, the losses in training, and the times that the point process draws."""
+    table = Table(
+        title="MAPE and model size against training size (Table II)",
+        caption="The net is the same for any amount of data, so its size is too.",
+        header=["Data", "MAPE", "Size", "Published"],
+        rows=[
+            [
+                f"{share:.0%}",
+                f"{mape:.2%}",
+                f"{n_bytes / 1000:.1f} kB",
+                PUBLISHED_TABLE_II if share == 0.6 else None,
+            ]
+            for share, (mape, n_bytes) in zip(SHARES, training.by_share, strict=True)
+        ],
+    )
+    parts = np.array_split(training.generator.losses, 30)
+    steps, losses = np.cumsum([len(part) for part in parts]), np.array([part.mean(axis=0) for part in parts])
+    curves = [
+        Series(name=name, x=steps, y=y, style="line")
+        for name, y in zip(("generator", "discriminator"), losses.T, strict=True)
+    ]
+    quantiles = np.array([0.25, 0.5, 0.75, 0.9, 0.99])
+    gaps = {"logged": training.real_gaps_s, "drawn by thinning": training.drawn_gaps_s}
+    timing = Bars(
+        title="Time between scheduling events",
+        caption="The base station sets these times itself, so only the marks drive the cell.",
+        categories=[f"{quantile:.0%}" for quantile in quantiles],
+        category_label="Percentile",
+        value_label="Time (ms)",
+        series=[Series(name=name, y=1000 * np.quantile(gap_s, quantiles)) for name, gap_s in gaps.items()],
+    )
+    text = (
+        f"MAPE is {training.validation_mape:.2%} on the validation fifth, {training.test_mape:.2%} on the test fifth, "
+        f"and {training.fold_mape.value:.2%} over ten folds, which train for a third as long. It leaves out true "
+        "values of zero, and says how well the teacher is copied, not how well the cell runs."
+    )
+    learning = Lines(title="Losses in training", x_label="Step", y_label="Loss", series=curves)
+    return Section(title="Training", text=[text], figures=[table, learning, timing])
+
+
+def drift_section(runs: Mapping[str, Sequence[Window]]) -> Section:
+    """Return each minute's loss and correlation around a change of channel."""
+    windows = next(iter(runs.values()))
+    minutes = np.arange(len(windows)) + 1
+    change = [(sum(not window.changed for window in windows) + 0.5, "SINR falls")]
+    losses = [
+        Series(name=name, x=minutes, y=[100 * w.packet_loss for w in run]) for name, run in runs.items()
+    ]
+    checks = [
+        Series(name=name, x=minutes, y=[w.correlation for w in run], style="points")
+        for name, run in runs.items()
+    ]
+    text = [
+        "The SINR falls from 20-45 dB to 5-15 dB. A correlation under 0.5 in a minute with a loss is an alarm."
+    ]
+    for name, run in runs.items():
+        before = [window.correlation < THRESHOLD for window in run if not window.changed]
+        stale, fresh = (
+            [w.packet_loss for w in run if w.changed and w.retrained == again] for again in (False, True)
+        )
+        sequel = (
+            f"retraining takes its loss from {np.mean(stale):.1%} to {np.mean(fresh):.1%}"
+            if fresh
+            else "none after"
+        )
+        text.append(
+            f"{name}: false alarms in {sum(before)} of {len(before)} minutes before the change; {sequel}."
+        )
+    figures = [
+        Lines(
+            title="Loss in each minute",
+            x_label="Minute",
+            y_label="Packet loss (%)",
+            series=losses,
+            x_marks=change,
+        ),
+        Lines(
+            title="Correlation with a training sample",
+            x_label="Minute",
+            y_label="Correlation",
+            series=checks,
+            x_marks=change,
+            y_marks=[(THRESHOLD, "threshold")],
+        ),
+    ]
+    return Section(title="The correlation check and retraining", text=text, figures=figures)

@@ -1,0 +1,53 @@
+"""The paper's cell and its published figures (SmartCon, IEEE TCCN 8(2), 1147-1158)."""
+
+from ranpilot.radio.nbiot_link import carrier_budget_db
+from ranpilot.tasks.nbiot.coverage import Coverage
+from ranpilot.tasks.nbiot.scenario import Scenario
+from ranpilot.tasks.nbiot.settings import CellSettings, ReproduceSettings
+
+TRAINING_SINR_DB, SCORING_SINR_DB, WEAK_SINR_DB = (20.0, 45.0), (5.0, 45.0), (5.0, 15.0)
+N_CELLS, N_DEVICES = 3, 50
+
+PUBLISHED = {
+    "static": {"throughput_ratio": 18, "loss_ratio": 0.41, "delay_ratio": 0.44, "subframes_ratio": 0.65},
+    "nanis": {"throughput_ratio": 2.2, "loss_ratio": 0.48, "delay_ratio": 0.42, "subframes_ratio": 0.91},
+    "nbla": {"throughput_ratio": 3, "loss_ratio": 0.67, "delay_ratio": 0.79, "subframes_ratio": 0.74},
+    "paper-gan-ddqn": {"throughput_ratio": 5.3, "loss_ratio": 0.48},
+    "paper-smartcon": {"mape": 0.0521},
+}
+"""SmartCon's figure over each rival's, from the paper's text."""
+PUBLISHED_SAVINGS = {
+    20: {"static": 1.8, "nanis": 1.11, "nbla": 1.32},
+    5: {"static": 1.23, "nanis": 1.12, "nbla": 1.16},
+}
+"""Each rival's resources over SmartCon's for packets of 500 bytes, by SINR in dB."""
+PUBLISHED_TABLE_II = "5.83%, 47.3 MB"
+"""The MAPE and the model's size with 60% of the data."""
+
+
+def paper_cell(
+    settings: ReproduceSettings, sinr_db: tuple[float, float], purpose: str, **changes: object
+) -> Scenario:
+    """Return three cells of 50 devices with on/off traffic, fresh reports and a proportional-fair scheduler.
+
+    The paper's table of settings was not available. The traffic is chosen so that 50 devices offer 60 kbit/s
+    and 100 devices more than MCS 6 can carry, which lets a gain in throughput show.
+    """
+    uplink = settings.direction == "uplink"
+    cell = CellSettings(
+        seed=settings.seed,
+        direction=settings.direction,
+        devices=N_DEVICES,
+        cells=N_CELLS,
+        duration_s=300.0,
+        traffic="on-off",
+        interval_s=2.0,
+        scheduler="proportional-fair",
+        combining=True,
+        fixed_tones=True,
+        tones=(12, 3, 1) if uplink else (),
+        report_period_s=0.01,
+        report_error_db=0.0,
+    )
+    edges_db = [carrier_budget_db(uplink=uplink) - value for value in reversed(sinr_db)]
+    return Scenario(cell, Coverage.spread(edges_db, [1]), purpose).changed(**changes)
