@@ -19,7 +19,7 @@ from ranpilot.io.tables import Table, read_table
 
 N_TIME_BLOCKS = 10
 _GROUP_COLUMNS = ("group", "session", "drive", "trip", "episode", "recording", "file", "block")
-_DEVICE_COLUMNS = ("device", "ue", "imsi", "link", "vehicle")
+_DEVICE_COLUMNS = ("device", "ue", "imsi", "rnti", "link", "vehicle")
 _NEVER_A_FEATURE = re.compile(
     r"(^|_)(id|ids|oid|uid|uuid|index|idx|key|rnti|imsi|imei|pci|arfcn|earfcn|tac|port|label|labels|lab|tag|class"
     r"|target|category|timestamp|datetime|date|epoch|qci|5qi|sst)(_|$)"
