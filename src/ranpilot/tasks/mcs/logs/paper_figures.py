@@ -39,7 +39,8 @@ def with_errors(judged: Judgement, error_db: float) -> Section:
         text=[
             f"RSRP, RSSI and SINR carry {error_db:g} dB of simulated error, and the MCS still follows the true SINR. "
             "This is ranpilot compare on the table that ranpilot simulate writes: all pixels and all measurements, "
-            "scored on held-out map blocks. Learners gain by pooling measurements whose errors partly differ.",
+            "scored on held-out map blocks. Learners gain by pooling measurements whose errors partly differ, "
+            "and from distance and line of sight, which stay exact. Both are assumptions of this simulation.",
             judged.verdict,
         ],
         figures=[
