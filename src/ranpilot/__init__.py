@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ranpilot.workflows.reproduce import reproduce
     from ranpilot.workflows.result import Result
     from ranpilot.workflows.simulate import simulate
+    from ranpilot.workflows.sweep import sweep
 
 # Imported on first use, so that loading a model or asking for help does not load the learners.
 _PUBLIC = {
@@ -33,6 +34,7 @@ _PUBLIC = {
     "predict": "workflows.predict:predict",
     "reproduce": "workflows.reproduce:reproduce",
     "simulate": "workflows.simulate:simulate",
+    "sweep": "workflows.sweep:sweep",
 }
 __all__ = [
     "InputError",
@@ -48,6 +50,7 @@ __all__ = [
     "predict",
     "reproduce",
     "simulate",
+    "sweep",
 ]
 
 

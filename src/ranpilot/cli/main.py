@@ -9,6 +9,7 @@ import click
 from ranpilot.cli import actions
 from ranpilot.cli.options import FORCE, TO_FOLDER, command, output
 from ranpilot.cli.serving import SERVE
+from ranpilot.cli.sweeping import SWEEP
 from ranpilot.core.errors import RanpilotError
 from ranpilot.core.settings import Settings
 from ranpilot.tasks.registry import find_task, task_names
@@ -65,7 +66,7 @@ def build_app() -> click.Group:
     """Return the command with all its subcommands."""
     app = click.Group(
         help="Find out whether a learned policy beats today's rule for a 5G radio decision.",
-        commands=[*map(_TaskCommands, _TASK_VERBS), _DEMO, _MAP, _PREDICT, SERVE],
+        commands=[*map(_TaskCommands, _TASK_VERBS), _DEMO, _MAP, _PREDICT, SERVE, SWEEP],
         context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 100},
     )
     return click.version_option(package_name="ranpilot", message="ranpilot %(version)s")(app)

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import Field
-from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
 from click.core import ParameterSource
 
-from ranpilot.core.errors import InputError
-from ranpilot.core.settings import Settings, collection_of, flag, options_of
+from ranpilot.core.settings import Settings, collection_of, flag, options_of, read_toml
 
 Values = dict[str, Any]
 
@@ -47,19 +45,6 @@ def command(
     return click.Command(
         name, callback=run, params=[*leading, *map(_option, settings), _CONFIG], help=summary
     )
-
-
-def read_toml(path: str) -> Values:
-    """Return the keys of a TOML file, spelled with underscores."""
-    import tomllib
-
-    try:
-        content = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
-    return {key.replace("-", "_"): value for key, value in content.items()}
 
 
 def _option(setting: Field[Any]) -> click.Option:

@@ -53,6 +53,12 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+def report_progress(label: str, n_done: int, n_all: int) -> None:
+    """Tell the listener, if there is one, about work that `run_all` does not do."""
+    if listener := _listener.get():
+        listener(label, n_done, n_all)
+
+
 def run_all(work: Callable[[Item], Value], items: Iterable[Item], *, label: str = "") -> list[Value]:
     """Return `work(item)` for each item, in order. Calls may nest: each takes up cores as they fall idle."""
     return _Batch(work, list(items), label).finish()

@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
 
 from ranpilot.core.errors import InputError, choices
@@ -142,6 +143,19 @@ def build_settings(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
         elif value is not None:
             checked[name] = _convert(known[name], value)
     return kind(**checked)
+
+
+def read_toml(path: str) -> dict[str, Any]:
+    """Return the keys of a TOML file, spelled with underscores."""
+    import tomllib
+
+    try:
+        content = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    return {key.replace("-", "_"): value for key, value in content.items()}
 
 
 def collection_of(setting: Field[Any]) -> type | None:
