@@ -11,7 +11,7 @@ from ranpilot.core.errors import InputError
 from ranpilot.core.parallel import run_all
 from ranpilot.core.policy import Policy
 from ranpilot.core.study import Recipe, Study, World
-from ranpilot.evaluate.own import OwnPolicy, fresh
+from ranpilot.evaluate.own import OwnPolicy, blaming, fresh
 from ranpilot.evaluate.trials import values_on
 from ranpilot.evaluate.tuning import best
 
@@ -32,7 +32,9 @@ class LoopStudy(Study):
     def play(self, policy: Policy, units: Ints) -> Columns:
         """Roll a policy out, a few units to a core."""
         if isinstance(policy, OwnPolicy):
-            return drive(self.world(units), fresh(policy.own))
+            world = self.world(units)
+            with blaming(policy.name):
+                return drive(world, fresh(policy.own))
         return in_pieces(lambda piece: self.roll(policy, piece), units, self.units_per_piece)
 
     def tune(
@@ -43,7 +45,9 @@ class LoopStudy(Study):
 
     def adopt(self, name: str, own: Any) -> Recipe:
         """Take an object with `decide(observation)`, and optionally `reset(n_links)` and `fit(world)`."""
-        if not hasattr(own, "decide"):
+        with blaming(name):
+            sample = fresh(own)
+        if not hasattr(sample, "decide"):
             raise InputError(
                 f"The policy {name} has no decide(observation) method, which a closed loop needs."
             )
@@ -51,8 +55,10 @@ class LoopStudy(Study):
         def fit(units: Ints) -> Policy:
             agent = fresh(own)
             if hasattr(agent, "fit"):
-                agent.fit(self.world(units))
-            return OwnPolicy(own=agent)
+                world = self.world(units)
+                with blaming(name):
+                    agent.fit(world)
+            return OwnPolicy(name=name, own=agent)
 
         return Recipe(name=name, kind="learned", summary="Your own policy.", fit=fit)
 

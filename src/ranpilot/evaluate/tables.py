@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from ranpilot.core.arrays import Array, Columns, Floats, Ints, number_by_appearance, take
-from ranpilot.core.errors import InputError
+from ranpilot.core.errors import InputError, ModelError
 from ranpilot.core.notes import LeakCheck
 from ranpilot.core.policy import Policy
 from ranpilot.core.recordings import run_recordings
 from ranpilot.core.study import Fold, Recipe, Replay, Split, Study, Trial
 from ranpilot.evaluate import leaks
-from ranpilot.evaluate.own import OwnPolicy, fresh
+from ranpilot.evaluate.own import OwnPolicy, blaming, fit_estimator, fresh
 from ranpilot.evaluate.rows import Rows, row_hashes
 from ranpilot.evaluate.splits import deal, inner_folds
 from ranpilot.evaluate.trials import values_on
@@ -59,7 +59,8 @@ class TableStudy(Study):
     def play(self, policy: Policy, units: Ints) -> Columns:
         """Decide for some units by the code that `predict` runs."""
         if isinstance(policy, OwnPolicy):
-            return self.outcome(self._own_answer(policy.own, units), units)
+            with blaming(policy.name):
+                return self.outcome(self._own_answer(policy.own, units), units)
         index = self.scored[units]
         read = (
             np.flatnonzero(np.isin(self.rows.link, self.rows.link[index])) if policy.start(1).size else index
@@ -77,17 +78,28 @@ class TableStudy(Study):
 
     def adopt(self, name: str, own: Any) -> Recipe:
         """Take any object with scikit-learn's `fit(X, y)` and `predict(X)`."""
-        if not (hasattr(own, "fit") and hasattr(own, "predict")):
+        with blaming(name):
+            sample = fresh(own)
+        if not (hasattr(sample, "fit") and hasattr(sample, "predict")):
             raise InputError(
                 f"The policy {name} needs the methods fit(X, y) and predict(X) to learn from a table."
             )
+        gaps = self.features[np.isnan(self.features).any(axis=1)][:10]
 
         def fit(units: Ints) -> Policy:
-            estimator = fresh(own)
-            estimator.fit(self.features[units], self.classes[self.labels[units]])
-            return OwnPolicy(own=estimator)
+            X, y = self.features[units], self.classes[self.labels[units]]
+            with blaming(name):
+                estimator = fit_estimator(own, X, y, seed=self.seed, gaps=gaps)
+                try:
+                    return self.around(estimator, units)
+                except ModelError:
+                    return OwnPolicy(name=name, own=estimator)
 
         return Recipe(name=name, kind="learned", summary="Your own estimator.", fit=fit)
+
+    def around(self, estimator: Any, units: Ints) -> Policy:
+        """Return a policy that can be saved, around a user's estimator fitted on `features`; or `ModelError`."""
+        raise ModelError("This task saves no estimator of a user's.")
 
     def leaks(self, trials: Mapping[str, Trial]) -> LeakCheck:
         """Refit one learner on a random split, count duplicates, and look for columns that tell the label."""

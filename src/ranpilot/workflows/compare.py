@@ -38,8 +38,8 @@ def compare(task: str, files: Any = None, **options: Any) -> Result:
         recipes, challenger = _recipes(study, settings, saved)
         trials, seconds = run_trials(study, recipes)
         judged = judge(study, trials, challenger=challenger)
-        kept, remarks = _to_keep(spec, trials, judged, settings.keep)
-        model, replay = _model(spec, study, trials[kept], judged)
+        kept, policy, remarks = _to_keep(spec, study, trials, judged, settings.keep)
+        model, replay = _model(spec, study, trials[kept].recipe, policy, judged)
         if saved and kept == challenger:
             model = replace(saved, scores=model.scores)
         findings = Findings(
@@ -102,20 +102,28 @@ def _recipes(study: Study, settings: CompareSettings, saved: Model | None) -> tu
 
 
 def _to_keep(
-    task: Task, trials: Mapping[str, Trial], judged: Judgement, keep: str | None
-) -> tuple[str, list[str]]:
+    task: Task, study: Study, trials: Mapping[str, Trial], judged: Judgement, keep: str | None
+) -> tuple[str, Policy, list[str]]:
+    """Return the name and the policy to ship, with a remark if that is not the one asked for."""
     name = keep or judged.recommended
-    if task.step_name(type(trials[name].policies[0])):
-        return name, []
-    return judged.rival, [
-        f"{name} is code of your own, which a model folder cannot hold; {judged.rival} is saved."
-    ]
+    if all(task.step_name(type(policy)) for policy in trials[name].policies):
+        policy = _final(study, trials[name])
+        if task.step_name(type(policy)):
+            return name, policy, []
+    remark = f"{name} is code of your own, which a model folder cannot hold; {judged.rival} is saved."
+    return judged.rival, _final(study, trials[judged.rival]), [remark]
 
 
-def _model(task: Task, study: Study, trial: Trial, judged: Judgement) -> tuple[Model, Replay]:
-    """Return the policy to ship: the scored one, or after cross-validation its recipe fitted on everything."""
-    recipe = trial.recipe
-    policy = trial.policies[0] if len(trial.policies) == 1 else recipe.fit(np.arange(len(study.split.group)))
+def _final(study: Study, trial: Trial) -> Policy:
+    """Return the scored policy or, after cross-validation, its recipe fitted on everything."""
+    if len(trial.policies) == 1:
+        return trial.policies[0]
+    return trial.recipe.fit(np.arange(len(study.split.group)))
+
+
+def _model(
+    task: Task, study: Study, recipe: Recipe, policy: Policy, judged: Judgement
+) -> tuple[Model, Replay]:
     replay = study.replay(policy)
     model = Model(
         task=task.name,

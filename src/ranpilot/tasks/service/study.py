@@ -8,6 +8,7 @@ import numpy as np
 from ranpilot.core.arrays import Columns, Ints
 from ranpilot.core.figures import Section
 from ranpilot.core.findings import Score
+from ranpilot.core.policy import Policy
 from ranpilot.core.settings import Source
 from ranpilot.core.study import Recipe, Totals, Trial
 from ranpilot.evaluate.metrics import CLASS_METRICS, class_details, class_scores, confusion
@@ -49,6 +50,10 @@ class ServiceStudy(TableStudy):
     def recipes(self) -> Sequence[Recipe]:
         """Return the rules, the paper's classifiers and ours."""
         return self.trainer.recipes()
+
+    def around(self, estimator: Any, units: Ints) -> Policy:
+        """Give a user's classifier the same steps around it as ours."""
+        return self.trainer.own(estimator, units)
 
     def outcome(self, answer: Columns, units: Ints) -> Columns:
         """Return the true and the decided class of each unit."""

@@ -14,6 +14,7 @@ from ranpilot.core.study import Recipe
 from ranpilot.evaluate.tuning import best
 from ranpilot.learn.boosting import boosted_classifier
 from ranpilot.learn.export import to_onnx
+from ranpilot.learn.foreign import class_scores
 from ranpilot.learn.graph import Graph
 from ranpilot.learn.mlp import MlpClassifier
 from ranpilot.learn.search import cross_score
@@ -94,6 +95,11 @@ class Trainer:
         extra = {} if weights is None or name != "boosted trees" else {"sample_weight": weights}
         fitted = learners[name].fit(X, part.labels, **extra)
         return part.classifier(graph.finish(graph.embed(to_onnx(fitted, X), x)), {"learner": name})
+
+    def own(self, estimator: Any, units: Ints) -> Policy:
+        """Return the policy around a user's fitted classifier."""
+        part = self._part(units)
+        return part.classifier(class_scores(estimator, part.features, part.classes), {})
 
     def _learners(self, n_rows: int, n_features: int) -> dict[str, Any]:
         boosted = boosted_classifier(

@@ -10,6 +10,7 @@ from ranpilot.core.arrays import Columns, Ints
 from ranpilot.core.errors import InputError
 from ranpilot.core.figures import Section
 from ranpilot.core.findings import Score
+from ranpilot.core.policy import Policy
 from ranpilot.core.settings import Effort, Source
 from ranpilot.core.study import Recipe, Totals, Trial
 from ranpilot.evaluate.metrics import class_details, confusion
@@ -18,6 +19,7 @@ from ranpilot.evaluate.tables import TableStudy
 from ranpilot.tasks.mcs.logs import figures, paper, train
 from ranpilot.tasks.mcs.logs.data import TARGETS, Log, labelled
 from ranpilot.tasks.mcs.logs.metrics import MAE, METRICS, scores_of
+from ranpilot.tasks.mcs.logs.own import own_policy
 from ranpilot.tasks.mcs.logs.policies import N_INDICES, as_index
 from ranpilot.tasks.mcs.logs.settings import LogSettings
 
@@ -70,6 +72,10 @@ class LogStudy(TableStudy):
         ours = f"Small nets that predict the median number of steps away from {start}."
         learned = partial(train.fit_learned, log, effort=effort, seed=seed)
         return [*recipes, Recipe(name="learned", kind="learned", summary=ours, fit=learned)]
+
+    def around(self, estimator: Any, units: Ints) -> Policy:
+        """Return a user's classifier or regressor in a form that can be saved."""
+        return own_policy(estimator, self.log, units)
 
     def outcome(self, answer: Columns, units: Ints) -> Columns:
         """Set each decision beside the truth."""
