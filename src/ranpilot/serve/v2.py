@@ -21,7 +21,7 @@ _DATATYPES = {"text": "BYTES", "integer": "INT64", "number": "FP64", "boolean": 
 def metadata(served: Served) -> dict[str, Any]:
     """Describe a model. Units, training ranges and what is optional stand in each input's parameters."""
     model = served.model
-    inputs = [*served.inputs.values(), *([served.state] if served.state_width else [])]
+    inputs = [*served.inputs.values(), served.state] if served.state_width else model.inputs
     return {
         "name": served.name,
         "versions": [VERSION],

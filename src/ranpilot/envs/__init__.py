@@ -1,0 +1,17 @@
+"""Gymnasium environments on the closed loops' own simulator steps. They need the extra `ranpilot[gym]`.
+
+>>> from ranpilot import envs
+>>> env = envs.make("mcs", speed_kmh=30, slots=200)
+>>> observation, info = env.reset(seed=1)
+>>> env.action_space
+Discrete(29)
+"""
+
+try:
+    from ranpilot.envs.adapters import BatchEnv, LinkEnv, make, make_batch, register
+except ModuleNotFoundError as error:
+    if error.name == "gymnasium":
+        error.add_note("The environments need Gymnasium. Install it with: pip install 'ranpilot[gym]'")
+    raise
+
+__all__ = ["BatchEnv", "LinkEnv", "make", "make_batch", "register"]
