@@ -45,11 +45,9 @@ def add_fading_power(
         phase = 2 * math.pi * keyed_uniform(key, link, first_draw + wave) + turn * first_slot
         real[wave], imaginary[wave] = math.cos(phase), math.sin(phase)
         cosine[wave], sine[wave] = math.cos(turn), math.sin(turn)
-    # A count that the compiler cannot foresee keeps it from unrolling the loop, which it then vectorises.
-    n_waves = np.uint64(N_WAVES if len(power_lin) else 0) + np.uint64(branch < 0)
     for slot in range(len(power_lin)):
         in_phase, quadrature = np.float32(0), np.float32(0)
-        for index in range(n_waves):
+        for index in range(waves.shape[1]):
             x, y = real[index], imaginary[index]
             in_phase += x
             quadrature += y

@@ -42,5 +42,5 @@ TASK = Task(
         "link": "loop.policies:LinkPolicy",
     },
     world="loop.world:build_world",
-    demo={"sinr_from": "map", "effort": "quick", "links": 40, "slots": 3000},
+    demo={"sinr_from": "map", "effort": "quick", "links": 60, "slots": 3000},
 )

@@ -50,8 +50,9 @@ class CaseScores:
     def knobs(self, name: str, case: int) -> Mapping[str, Any]:
         """Return the parameters that a policy had in a case."""
         parameters = dict(self.trials[name].policies[0].parameters)
-        tuned = parameters.pop("cases", None)
-        return parameters | tuned[case] if tuned and len(tuned) == len(self.cases) else parameters
+        wanted = asdict(self.cases[case]).items()
+        tuned = [knobs for knobs in parameters.pop("cases", ()) if wanted <= knobs.items()]
+        return parameters | tuned[0] if tuned else parameters
 
     def as_json(self) -> list[dict[str, Any]]:
         """Return a record for each case."""

@@ -24,7 +24,7 @@ from ranpilot.tasks.mcs.loop.layout import (
     PERIOD_SLOTS,
     Tables,
 )
-from ranpilot.tasks.mcs.loop.rules import MOST_OFFSET_DB, average, supported
+from ranpilot.tasks.mcs.loop.rules import MOST_OFFSET_DB, average, clamped, supported
 
 QUANTILES = np.array([0.004, 0.015, 0.04, 0.08, 0.14, 0.24, 0.45, 0.8])
 N_QUANTILES = len(QUANTILES)
@@ -53,7 +53,8 @@ _BIAS_VARIANCE, _BIAS_DRIFT = 5.0, 1e-4  # in dB² at first, and in dB² a slot
 _ACK_TRUST = 0.3  # neighbouring ACKs share their fading, so each tells less than an independent one would
 _FIRST_PRICE = 0.27  # divided by the aim, the bits a symbol that a failure costs at first
 _PRICE_GAIN, _EARLY_PRICE_GAIN = 0.002, 3.0
-_REBATE = 0.9  # of a failure's lost bits, so that the lowest price reaches any aim on a steady channel
+_LOG_PRICES = (-7.0, 3.5)
+_DARING_LOG_PRICE = -3.0  # below it, MCS that will probably fail are tried too; a steady channel needs that
 _NEPERS_PER_DB = math.log(10) / 20
 
 
@@ -137,7 +138,7 @@ def _failure(state: Floats, start: int, snr50_db: float) -> tuple[float, float]:
 @inline_kernel
 def _take_ack(tables: Tables, knobs: Floats, state: Floats, start: int, ack: int, ack_mcs: int) -> None:
     """Compare an ACK with the forecast at `start`, and correct the bias and the price by the surprise."""
-    sent = ack_mcs if ack_mcs >= 0 else min(max(int(state[start + N_QUANTILES]), 0), len(tables.snr50_db) - 1)
+    sent = ack_mcs if ack_mcs >= 0 else clamped(state[start + N_QUANTILES], len(tables.snr50_db) - 1)
     chance, density = _failure(state, start, tables.snr50_db[sent])
     surprise = chance - (ack == 0)
     for index in range(_N_AVERAGES):
@@ -172,8 +173,10 @@ def _describe(knobs: Floats, state: Floats, units: Floats) -> None:
 @inline_kernel
 def _choose(tables: Tables, knobs: Floats, state: Floats, start: int) -> int:
     """Return the MCS that is worth most under the forecast at `start`, and steer the price by its risk."""
-    boldest = supported(tables.snr50_db, state[start + N_QUANTILES - 2])
-    price = math.exp(state[_LOG_PRICE]) * _FIRST_PRICE / knobs[AIM] - _REBATE * tables.efficiency[boldest]
+    daring_db = 0.4 * max(_DARING_LOG_PRICE - state[_LOG_PRICE], 0.0)
+    boldest = supported(tables.snr50_db, state[start + N_QUANTILES - 2] + daring_db)
+    # The price may be negative: where the most goodput comes at a lower BLER, the aim still has to be met.
+    price = math.exp(state[_LOG_PRICE]) * _FIRST_PRICE / knobs[AIM] - tables.efficiency[boldest]
     best, most, risk = boldest, -math.inf, 0.0
     for mcs in range(boldest, -1, -1):
         efficiency = tables.efficiency[mcs]
@@ -188,7 +191,7 @@ def _choose(tables: Tables, knobs: Floats, state: Floats, start: int) -> int:
     if excess > 0 or best < len(tables.snr50_db) - 1:
         gain = _PRICE_GAIN + _EARLY_PRICE_GAIN / (state[_N_STEPS] + 30)
         state[_LOG_PRICE] += gain * excess
-    state[_LOG_PRICE] = min(max(state[_LOG_PRICE], -5.0), 3.5)
+    state[_LOG_PRICE] = min(max(state[_LOG_PRICE], _LOG_PRICES[0]), _LOG_PRICES[1])
     return best
 
 

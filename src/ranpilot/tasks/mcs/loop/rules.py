@@ -45,6 +45,12 @@ def supported(needed_db: Floats, sinr_db: float) -> int:
 
 
 @inline_kernel
+def clamped(value: float, top: int) -> int:
+    """Return the whole part of a number within 0 to `top`. It is safe as an index, even from NaN."""
+    return top if value >= top else int(value) if value > 0 else 0
+
+
+@inline_kernel
 def average(state: Floats, place: int, value: float, weight: float) -> None:
     """Move an exponential average on by a report. It is a plain mean while that weighs the report more."""
     state[place] += max(weight, 1 / state[N_REPORTS]) * (value - state[place])
@@ -86,7 +92,7 @@ def stepping(tables: Tables, knobs: Floats, state: Floats, elapsed: float, ack: 
         move = int(state[_BLER] < 0.5 * knobs[AIM]) - int(state[_BLER] > 1.5 * knobs[AIM])
         state[_HELD_MCS] = max(min(state[_HELD_MCS], ceiling) + move, 0)
         state[_WAITED_SLOTS] = state[_N_HEARD] = state[_N_FAILED] = 0
-    return min(int(state[_HELD_MCS]), ceiling)
+    return clamped(state[_HELD_MCS], ceiling)
 
 
 @inline_kernel
@@ -121,7 +127,7 @@ def classify(tables: Tables, state: Floats, units: Floats, cqi: int) -> None:
         average(state, _MEAN_CHANGE, abs(cqi - state[_LAST_CQI]), 0.04)
     average(state, _MEAN_CQI, cqi, 0.04)
     state[_LAST_CQI] = cqi
-    mean = min(max(int(2 * state[_MEAN_CQI] + 0.5), 0), CELLS[1] - 1)
-    change = min(max(int(2 * state[_MEAN_CHANGE]), 0), CELLS[2] - 1)
+    mean = clamped(2 * state[_MEAN_CQI] + 0.5, CELLS[1] - 1)
+    change = clamped(2 * state[_MEAN_CHANGE], CELLS[2] - 1)
     units[0], units[1], units[2] = cqi, mean, change
     state[LEVEL_DB] = tables.weights[(cqi * CELLS[1] + mean) * CELLS[2] + change]

@@ -15,7 +15,7 @@ from ranpilot.tasks.mcs.loop.carrier import Carrier
 from ranpilot.tasks.mcs.loop.channel import Channel
 from ranpilot.tasks.mcs.loop.settings import SPEEDS_KMH, LoopSettings
 
-_ROLES = ("scoring", "tuning", "practice")
+_ROLES = ("scoring", "tuning", "practice", "play")
 _KEYS_A_ROLE = 10**6
 _LEAST_STRETCHES = 8
 
@@ -87,6 +87,8 @@ class Scenario:
         settings = self.channel.settings
         share = stream(settings.seed, "link", role, "mean").random(count)
         number = np.arange(count)
+        if role == "tuning":  # these are few, so they are spread evenly over the SINRs
+            share = (number + share[0]) / count
         links = {
             "key": number + _KEYS_A_ROLE * _ROLES.index(role),
             "group": number,
@@ -128,13 +130,13 @@ class Scenario:
 
 
 def _margin_db(settings: LoopSettings, fading: str) -> float:
-    """Return how far below its mean a layer's SINR falls for half as many slots as the BLER target allows."""
+    """Return how far below its mean a layer's SINR falls in three quarters as many slots as may fail."""
     generator, n_draws = stream(0, "link", "margin"), 50_000
     n_branches = settings.subbands * settings.antennas if fading == "diverse" else 1
     gain_db = to_db(generator.gamma(n_branches, 1 / n_branches, n_draws) / settings.layers)
     gain_db += settings.shadowing_db * generator.normal(size=n_draws)
     gain_db -= settings.burst_db * (generator.random(n_draws) < settings.burst_share)
-    return -float(np.quantile(gain_db, settings.bler_target / 2))
+    return -float(np.quantile(gain_db, 0.75 * settings.bler_target))
 
 
 def _covered_pixels_db(settings: LoopSettings, carrier: Carrier) -> tuple[dict[str, Floats], DataNotes]:

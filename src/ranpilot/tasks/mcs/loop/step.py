@@ -58,12 +58,12 @@ def decide(
             rules.classify(tables, state, units, cqi)
         else:
             rules.average(state, LEVEL_DB, tables.cqi_db[cqi], knobs[WEIGHT])
-    sent = ack_mcs if ack_mcs >= 0 else min(max(int(state[LAST_MCS]), 0), top)
+    sent = ack_mcs if ack_mcs >= 0 else rules.clamped(state[LAST_MCS], top)
     if is_blind(knobs, state):
         if ack >= 0:
             move = knobs[AIM] / (1 - knobs[AIM]) if ack else -1.0
             state[BLIND_MCS] = min(max(state[BLIND_MCS] + move, 0.0), top + 0.5)
-        state[LAST_MCS] = mcs = min(max(int(state[BLIND_MCS]), 0), top)
+        state[LAST_MCS] = mcs = rules.clamped(state[BLIND_MCS], top)
         return mcs
     if method == FORECAST:
         mcs = forecast(tables, knobs, state, units, elapsed, ack, ack_mcs)
@@ -75,7 +75,7 @@ def decide(
         mcs = rules.thompson(tables, knobs, state, elapsed, ack, sent)
     else:
         mcs = rules.olla(tables, knobs, state, ack, sent)
-    state[LAST_MCS] = state[BLIND_MCS] = mcs = min(max(mcs, 0), top)
+    state[LAST_MCS] = state[BLIND_MCS] = mcs
     return mcs
 
 

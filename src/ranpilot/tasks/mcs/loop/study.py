@@ -80,7 +80,7 @@ class LinkStudy(LoopStudy):
         n_cases = len(scenario.cases)
         n_scored = settings.links or max(100, 600 // n_cases)
         n_tuned = max(
-            by_effort(settings.effort, 16, 32, 100), by_effort(settings.effort, 48, 192, 600) // n_cases
+            by_effort(settings.effort, 24, 32, 100), by_effort(settings.effort, 48, 192, 600) // n_cases
         )
         tuning, scored = scenario.links("tuning", n_tuned), scenario.links("scoring", n_scored)
         self.links = concatenate([tuning, scored])

@@ -18,6 +18,7 @@ from ranpilot.tasks.mcs.loop.simulator import run_totals
 
 Axes = Mapping[str, Sequence[float]]
 _AIMS = np.array([0.6, 0.88, 1.2])
+_HIGHEST_AIM = 1.05  # links that never fail must not let the others run over the target
 _MOST_SLOTS = 8000
 _LINKS_A_PIECE = 32
 
@@ -79,5 +80,5 @@ class Tuner:
         for delivered, bler in zip(bits, failures / blocks, strict=True):
             sound = bler.min() <= target * (1 + TOLERANCE / 4)
             merit = at_target(bler, delivered, target) if sound else -bler.min()
-            judged.append((merit, at_target(bler, _AIMS * target, target)))
+            judged.append((merit, target * min(at_target(bler, _AIMS, target), _HIGHEST_AIM)))
         return judged

@@ -109,7 +109,7 @@ def build_world(settings: LoopSettings, n_links: int, seed: int) -> LinkWorld:
     scenario = replace(scenario, channel=replace(scenario.channel, settings=replace(settings, seed=seed)))
     number = np.arange(n_links)
     case = (number + seed) % len(scenario.cases)
-    return LinkWorld(scenario, take(scenario.links("tuning", n_links), case * n_links + number))
+    return LinkWorld(scenario, take(scenario.links("play", n_links), case * n_links + number))
 
 
 def feedback_rows(channel: Channel, policy: LinkPolicy, links: Columns, n_slots: int) -> Columns:
