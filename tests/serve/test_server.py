@@ -1,0 +1,164 @@
+"""Starting, guarding and stopping the server. Nothing here listens anywhere but on loopback."""
+
+import asyncio
+import json
+import signal
+import socket
+import threading
+import time
+from contextlib import suppress
+
+import numpy as np
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ranpilot.core.errors import InputError
+from ranpilot.serve import inference
+from ranpilot.serve.app import build_app
+from ranpilot.serve.served import Served, _to_wire
+from ranpilot.serve.server import access_token, named_models, serve
+from ranpilot.serve.settings import ServeSettings
+
+TOKEN = "a-test-token"
+
+
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv("RANPILOT_TOKEN", raising=False)
+
+
+def test_the_default_is_loopback_alone(server):
+    sockets = psutil.Process(server.process.pid).net_connections()
+    assert [one.laddr.ip for one in sockets if one.status == "LISTEN"] == ["127.0.0.1"]
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "ric.example", "localhost.example"])
+def test_another_address_needs_a_token_or_the_explicit_option(host, monkeypatch):
+    with pytest.raises(InputError, match=r"RANPILOT_TOKEN.*--no-auth"):
+        serve([], host=host)  # with no model, this could never come to listen
+    assert access_token(ServeSettings(host=host, auth=False)) is None
+    monkeypatch.setenv("RANPILOT_TOKEN", TOKEN)
+    assert access_token(ServeSettings(host=host)) == TOKEN
+
+
+def test_token_files(tmp_path):
+    file = tmp_path / "token"
+    with pytest.raises(InputError, match="Cannot read"):
+        access_token(ServeSettings(token_file=file))
+    file.write_bytes(b"\xef\xbb\xbf" + TOKEN.encode() + b"\r\n")
+    assert access_token(ServeSettings(token_file=file)) == TOKEN
+    with pytest.raises(InputError, match="contradicts"):
+        access_token(ServeSettings(token_file=file, auth=False))
+    for weak in ("", "\n", "short", "two long words"):
+        file.write_text(weak)
+        with pytest.raises(InputError, match="8 to 4096"):
+            access_token(ServeSettings(token_file=file))
+
+
+def test_names(case, server):
+    folder = case("service").folder
+    assert list(named_models([folder, f"b={folder}"])) == ["service", "b"]
+    with pytest.raises(InputError, match="Two models are named service"):
+        named_models([folder, folder])
+    with pytest.raises(InputError, match="cannot name a model"):
+        build_app({'a"b': case("service").model})
+    with pytest.raises(InputError, match="already in use"):
+        serve(folder, port=server.port)
+
+
+def test_the_token_guards_all_but_probes_and_sigterm_finishes_open_requests(case, start_server):
+    with start_server(case("service").folder, token=TOKEN) as server:
+        assert [server.call(path)[0] for path in ("/", "/v2/health/live", "/v2/health/ready")] == [200] * 3
+        for header in (None, "Bearer", f"Bearer {TOKEN}x", f"Basic {TOKEN}", "Bearer é"):
+            for path, body in (("/v1/models", None), ("/metrics", None), ("/v1/models/service:predict", {})):
+                assert server.call(path, body, header and {"Authorization": header})[0] == 401
+        body = json.dumps({"instances": [[1] * len(case("service").model.inputs)]}).encode()
+        allowed = {"Authorization": f"bearer {TOKEN}"}
+        expected = server.call("/v1/models/service:predict", body, allowed)
+        assert expected[0] == 200
+
+        slow = server.connect()
+        slow.request("POST", "/v1/models/service:predict", body[:5], allowed | {"Content-Length": len(body)})
+        server.call("/")  # by this answer, the server has seen the open request
+        server.process.send_signal(signal.SIGTERM)
+        for _ in range(600):
+            if not any(
+                one.status == "LISTEN" for one in psutil.Process(server.process.pid).net_connections()
+            ):
+                break
+            time.sleep(0.05)
+        slow.send(body[5:])
+        response = slow.getresponse()
+        assert (response.status, json.load(response)) == expected
+        assert server.process.wait(60) == 0
+
+
+def test_endless_headers_are_cut_off(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nX: " + b"a" * 70_000)
+        with suppress(ConnectionResetError):
+            assert connection.recv(100).startswith(b"HTTP/1.1 400")
+
+
+async def request(app, path, *pieces):
+    """Send a body in pieces straight to the application, and return the status. None stalls for good."""
+    sent, waiting = [], list(pieces)
+
+    async def receive():
+        piece = waiting.pop(0)
+        if piece is None:
+            await asyncio.Event().wait()
+        return {"type": "http.request", "body": piece, "more_body": bool(waiting)}
+
+    async def send(message):
+        sent.append(message)
+
+    await app(
+        {"type": "http", "method": "POST" if pieces else "GET", "path": path, "headers": []}, receive, send
+    )
+    return sent[0]["status"]
+
+
+def test_health_and_small_requests_are_answered_during_a_long_one(case, monkeypatch):
+    app, row = build_app({"m": case("service").model}), [1] * len(case("service").model.inputs)
+    begun, released, answer = threading.Event(), threading.Event(), Served.answer
+
+    def held_up(served, question):
+        if question.n_rows > 1:
+            begun.set()
+            assert released.wait(30)
+        return answer(served, question)
+
+    def ask(n_rows):
+        return request(app, "/v1/models/m:predict", json.dumps({"instances": [row] * n_rows}).encode())
+
+    async def overlap():
+        long = asyncio.create_task(ask(100))
+        await asyncio.to_thread(begun.wait, 30)
+        assert (await request(app, "/v2/health/live"), await ask(1), long.done()) == (200, 200, False)
+        released.set()
+        assert await long == 200
+
+    monkeypatch.setattr(Served, "answer", held_up)
+    asyncio.run(overlap())
+
+
+def test_stalled_uploads_hold_bounded_memory_for_a_bounded_time(case, monkeypatch):
+    app, path, large = build_app({"m": case("service").model}), "/v1/models/m:predict", b" " * 200_000
+    monkeypatch.setattr(inference, "MOST_HELD_BYTES", 300_000)
+    monkeypatch.setattr(inference, "MOST_UPLOAD_S", 0.05)
+
+    async def overlap():
+        assert await asyncio.gather(request(app, path, large, None), request(app, path, large)) == [408, 503]
+        assert await request(app, path, large) == 400
+
+    asyncio.run(overlap())
+
+
+@given(st.lists(st.floats(-1e200, 1e200) | st.sampled_from([np.nan, np.inf, -np.inf]), min_size=1))
+def test_any_state_survives_strict_json(case, values):
+    state = np.array([values])
+    wire = np.array(json.loads(json.dumps(_to_wire(state).tolist(), allow_nan=False)))
+    np.testing.assert_array_equal(Served("m", case("service").model)._from_wire(wire), state)
