@@ -5,14 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from ranpilot.core.arrays import Ints
-from ranpilot.core.figures import Bars, Figure, Lines, Map, Points, Section, Series
+from ranpilot.core.figures import Bars, Figure, Lines, Map, Points, Raster, Section, Series
 from ranpilot.core.findings import Score
 from ranpilot.core.study import Trial
+from ranpilot.evaluate.splits import most_common
 from ranpilot.tasks.beam.data import BeamData
 from ranpilot.tasks.beam.lists import COVERAGE, N_RANKED
 from ranpilot.tasks.beam.view import DEPTH, View
 
-_MOST_POINTS = 3000
+_PIXELS_ALONG = 100
 _LENGTH_EDGES = (1, 2, 3, 4, 5, 7, 11, 17, 33)
 
 
@@ -57,7 +58,7 @@ def sweep_section(scores: Mapping[str, Score], beams: BeamData, view: View, prob
     return Section(title="How many beams to sweep", text=[text], figures=figures)
 
 
-def list_section(trial: Trial, score: Score, beams: BeamData) -> Section:
+def list_section(trial: Trial, score: Score, beams: BeamData, probed: Ints) -> Section:
     """Return what one policy's candidate lists cover and cost."""
     name, lengths = trial.recipe.name, trial.outcome["length"]
     coverage, saved = (score.metrics[key].value for key in ("coverage", "overhead_saved"))
@@ -67,7 +68,7 @@ def list_section(trial: Trial, score: Score, beams: BeamData) -> Section:
         f"The lists of {name} hold {wanted} in {coverage:.1%} of held-out rows; the goal is {COVERAGE:.0%}. "
         f"They have {lengths.mean():.2f} beams on average, where a fixed top-k needs "
         f"{f'{fixed:.2f}' if fixed else f'more than {N_RANKED}'} to cover as much. "
-        f"Measuring only them{', with any probes,' if beams.has_powers else ''} saves {saved:.1%} of a full sweep."
+        f"Measuring only them{' and the probes' if len(probed) else ''} saves {saved:.1%} of a full sweep."
     )
     edges = [edge for edge in _LENGTH_EDGES if edge <= lengths.max()]
     ends = [edge - 1 for edge in edges[1:]] + [int(lengths.max())]
@@ -89,21 +90,39 @@ def map_sections(trial: Trial, beams: BeamData, view: View, index: Ints) -> list
     """Return maps of one policy's held-out choices, beside the best beams; `index` holds their rows."""
     if not view.position:
         return []
-    xy_m = view.metres({name: beams.rows.column(name)[index] for name in view.position})
+    xy_m = view.street_metres({name: beams.rows.column(name)[index] for name in view.position})
     placed = np.flatnonzero(np.isfinite(xy_m).all(axis=1))
     if not len(placed):
         return []
-    low, high = np.percentile(xy_m[placed], [1, 99], axis=0)
-    near = placed[(np.abs(xy_m[placed] - (low + high) / 2) <= (high - low).max() + 1).all(axis=1)]
-    shown = near[:: 1 + len(near) // _MOST_POINTS]
+    low, high = np.percentile(xy_m[placed], [0.5, 99.5], axis=0)
+    pixel_m = max(float((high - low).max()), 1.0) / _PIXELS_ALONG
+    shape = ((high - low) // pixel_m).astype(np.int64) + 1
+    shown = placed[((xy_m[placed] >= low) & (xy_m[placed] <= high)).all(axis=1)]
+    along, across = ((xy_m[shown] - low) // pixel_m).astype(np.int64).T
+    pixels, pixel = np.unique(across * shape[0] + along, return_inverse=True)
+    far = low + shape * pixel_m
+    west, south = np.minimum(low, 0) - 4 * pixel_m
+    east, north = np.maximum(far, 0) + 4 * pixel_m
     site = Points(xy_m=np.zeros((1, 2)), marker="site", labels=["site" if beams.site else "estimated site"])
+    best = beams.best[index]
+    limits = (float(best.min() + beams.first_beam), float(max(best.max(), best.min() + 1) + beams.first_beam))
 
     def plan(title: str, beam: Ints) -> Map:
-        users = Points(xy_m=xy_m[shown], name="Beam", values=beam[shown] + beams.first_beam)
-        return Map(title=title, caption="Held-out rows, in metres from the site.", points=[users, site])
+        values = np.full(shape[::-1], np.nan)
+        values.flat[pixels] = most_common(pixel, beam[shown]) + beams.first_beam
+        return Map(
+            title=title,
+            caption="The commonest beam of the held-out rows in each square. The street runs from left to right.",
+            raster=Raster(
+                values=values, bounds=(low[0], low[1], far[0], far[1]), label="Beam", limits=limits
+            ),
+            points=[site],
+            bounds=(west, south, east, north),
+            wide=bool(east - west > 4 * (north - south)),
+        )
 
     maps = [
         plan(f"Beams chosen by {trial.recipe.name}", trial.outcome["beam"]),
-        plan("Best beams of a full sweep", beams.best[index]),
+        plan("Best beams of a full sweep", best),
     ]
     return [Section(title="Where each beam is used", figures=maps)]

@@ -30,9 +30,12 @@ def fit_geometry(view: View, rows: Columns, best: Ints, site: tuple[float, ...])
     view = replace(view, site=[float(value) for value in site])
     xy_m = view.metres(sample)
     bearing = np.arctan2(xy_m[:, 1], xy_m[:, 0])
+    view = replace(view, street_rad=_street_rad(xy_m))
+    low_m, middle_m, high_m = np.percentile(view.street_metres(sample), [16, 50, 84], axis=0)
     return replace(
         view,
-        street_rad=_street_rad(xy_m),
+        across_m=float(middle_m[1]),
+        spread_m=np.maximum((high_m - low_m) / 2, 3.0).tolist(),
         facing_rad=math.atan2(np.sin(bearing).mean(), np.cos(bearing).mean()),
         range_m=max(float(np.median(np.hypot(*xy_m.T))), 1.0),
     )

@@ -6,6 +6,8 @@ from ranpilot.core.arrays import Array, Floats, Ints
 
 N_RANKED = 16
 """Beams in the `top_beams` column."""
+FIXED_LENGTH = 5
+"""Candidates of a plain classifier, which is not calibrated."""
 MOST_CANDIDATES = 64
 COVERAGE = 0.95
 MARGIN_DB = 1.0

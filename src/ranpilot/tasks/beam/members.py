@@ -92,7 +92,7 @@ def fit_member(plan: Plan, features: Floats, soft: Floats, peak: Floats, seed: i
 def _robust_ridge(terms: Floats, target: Floats) -> tuple[Floats, float]:
     """Return the weights and bias of a Huber regression, by iterated reweighting."""
     design = np.column_stack([terms, np.ones(len(terms))])
-    penalty, weight = np.diag([1e-4] * terms.shape[1] + [0]), np.ones(len(target))
+    penalty, weight = np.diag([3e-5] * terms.shape[1] + [0]), np.ones(len(target))
     for _ in range(8):
         weighted = design.T * (weight / weight.sum())
         solution = np.linalg.solve(weighted @ design + penalty, weighted @ target)

@@ -102,7 +102,7 @@ class Classifier(BeamPolicy):
         beams = self._numbers[ranking(chances, chances.argmax(axis=1), N_RANKED)]
         return {
             "decision": beams[:, 0],
-            "confidence": chances.max(axis=1).astype(np.float64).clip(0, 1),
+            "confidence": chances.max(axis=1).astype(np.float64).round(4),
             "fallback": unusable,
             "candidates": as_text(beams[:, : self.parameters["n_candidates"]]),
             "top_beams": as_text(beams),
@@ -143,7 +143,7 @@ class Selector(Classifier):
         ranked, listed, gains = choose(chances, self.arrays, self.parameters["least_gain"])
         return {
             "decision": self._numbers[ranked[:, 0]],
-            "confidence": np.interp(gains[:, 0], *self.arrays["reliability"]),
+            "confidence": np.interp(gains[:, 0], *self.arrays["reliability"]).round(4),
             "fallback": unusable,
             "candidates": as_text(self._numbers[listed], 1 + (gains[:, 1:] > 0).sum(axis=1)),
             "top_beams": as_text(self._numbers[ranked[:, :N_RANKED]]),

@@ -23,8 +23,8 @@ class ArraySettings(Settings):
 class CanyonSettings(ArraySettings):
     """The built-in street canyon, which is what `simulate beam` takes."""
 
-    episodes: int = option(40, "Canyon: episodes of traffic.", low=2, high=10_000)
-    scenes: int = option(25, "Canyon: scenes in an episode, 0.1 s apart.", low=1, high=100)
+    episodes: int = option(80, "Canyon: episodes of traffic.", low=2, high=10_000)
+    scenes: int = option(12, "Canyon: scenes in an episode, 0.1 s apart.", low=1, high=100)
     receivers: int = option(10, "Canyon: vehicles served in each episode.", low=1, high=10)
     gps_error_m: float = option(0.5, "Canyon: spread of the reported positions.", low=0, high=50, metavar="M")
 

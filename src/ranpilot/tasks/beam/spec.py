@@ -33,5 +33,5 @@ TASK = Task(
         "selector": "policies:Selector",
     },
     reader="sources.choice:read_for_model",
-    demo={"effort": "quick", "episodes": 24, "scenes": 12},
+    demo={"effort": "quick", "episodes": 120, "scenes": 3},
 )

@@ -1,7 +1,7 @@
 """The beam comparison: which rows are scored, what policies may see, and which policies run."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from threading import Lock
 from typing import Any
@@ -17,11 +17,12 @@ from ranpilot.core.random import stream
 from ranpilot.core.settings import Source, by_effort
 from ranpilot.core.study import Recipe, Totals, Trial
 from ranpilot.evaluate.tables import TableStudy
+from ranpilot.learn.foreign import class_scores
 from ranpilot.tasks.beam import figures, lists, metrics, rules
 from ranpilot.tasks.beam.data import BeamData, read_beams
 from ranpilot.tasks.beam.examples import Examples
 from ranpilot.tasks.beam.geometry import fit_geometry
-from ranpilot.tasks.beam.policies import BeamPolicy
+from ranpilot.tasks.beam.policies import BeamPolicy, Classifier
 from ranpilot.tasks.beam.settings import BeamSettings
 from ranpilot.tasks.beam.train import fit_learned, fit_voting4
 from ranpilot.tasks.beam.view import DEPTH, View
@@ -70,13 +71,14 @@ class BeamStudy(TableStudy):
         # Users' estimators get metres from a point that the labels had no say in.
         origin = beams.site or [np.nanmedian(columns[name]) for name in self.view.position]
         state = np.full((int(rows.link[-1]) + 1, self.view.plain_state_size), np.nan)
-        features = replace(self.view, site=origin).plain(columns, rows.link, state)[scored]
+        self.plain_view = replace(self.view, site=[float(value) for value in origin])
+        features = self.plain_view.plain(columns, rows.link, state)[scored]
         super().__init__(
             rows,
             scored=scored,
             labels=beams.best[scored],
             classes=np.arange(beams.n_beams) + beams.first_beam,
-            features=np.nan_to_num(features),
+            features=features,
             split=rows.split(scored, seed=settings.seed, n_folds=3 if settings.effort == "quick" else None),
             seed=settings.seed,
         )
@@ -101,14 +103,13 @@ class BeamStudy(TableStudy):
             ),
             "history": ("last-beam", "The best beam of the last sweep.", rules.fit_last_beam),
         }[self.view.kind]
-        backup = rules.fit_constant if self.view.kind == "position" else rule
 
         def fitting(fit: Callable[[Examples], Policy]) -> Callable[[Ints], Policy]:
             return lambda units: fit(self.examples(units))
 
         def learning(fit: Callable[..., Policy]) -> Callable[[Ints], Policy]:
             return fitting(
-                lambda given: fit(given, backup(given), seed=self.seed, effort=self.settings.effort)
+                lambda given: fit(given, self._backup(given), seed=self.seed, effort=self.settings.effort)
             )
 
         return [
@@ -133,6 +134,17 @@ class BeamStudy(TableStudy):
                 fit=learning(fit_learned),
             ),
         ]
+
+    def around(self, estimator: Any, units: Ints) -> Policy:
+        """Wrap a user's classifier as Voting-4 is wrapped."""
+        present, examples = np.unique(self.labels[units]), self.examples(units)
+        return Classifier(
+            inputs=examples.inputs,
+            parameters={"view": asdict(self.plain_view), "n_candidates": lists.FIXED_LENGTH},
+            arrays={"classes": present},
+            onnx=class_scores(estimator, np.nan_to_num(self.features[units]), self.classes[present]),
+            backup=self._backup(examples),
+        )
 
     def examples(self, units: Ints) -> Examples:
         """Return what a policy may learn from: these units, or whole links of them up to a limit."""
@@ -180,7 +192,7 @@ class BeamStudy(TableStudy):
             ranked = (answer["decision"].astype(np.int64) - first)[:, None]
             if "scores" in answer:
                 ranked = lists.ranking(answer["scores"], ranked[:, 0], lists.N_RANKED)
-            listed = ranked[:, :5]
+            listed = ranked[:, : lists.FIXED_LENGTH]
             lengths = np.full(len(units), listed.shape[1])
         outcome = metrics.outcome_of(
             self.beams.gaps_db(self.scored[units]), ranked, listed, lengths, self.probed
@@ -215,9 +227,14 @@ class BeamStudy(TableStudy):
         index = self.scored[shown.units]
         return [
             figures.sweep_section(scores, self.beams, self.view, self.probed),
-            figures.list_section(shown, scores[shown.recipe.name], self.beams),
+            figures.list_section(shown, scores[shown.recipe.name], self.beams, self.probed),
             *figures.map_sections(shown, self.beams, self.whole_view, index),
         ]
+
+    def _backup(self, examples: Examples) -> Policy:
+        if self.view.kind == "probes":
+            return rules.fit_strongest_probe(examples, self.probed)
+        return rules.fit_last_beam(examples) if self.view.kind == "history" else rules.fit_constant(examples)
 
     def _names(self) -> list[str]:
         return [*self.view.position, *self.view.extras, *self.view.measured]

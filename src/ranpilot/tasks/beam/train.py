@@ -21,7 +21,7 @@ from ranpilot.learn.export import to_onnx
 from ranpilot.learn.graph import Graph
 from ranpilot.learn.runtime import Predictor
 from ranpilot.tasks.beam.examples import Examples, soft_labels
-from ranpilot.tasks.beam.lists import COVERAGE, MARGIN_DB, N_RANKED
+from ranpilot.tasks.beam.lists import COVERAGE, FIXED_LENGTH, MARGIN_DB, N_RANKED
 from ranpilot.tasks.beam.members import OPINIONS, Plan, fit_member
 from ranpilot.tasks.beam.paper.learners import voting4
 from ranpilot.tasks.beam.policies import Classifier, Selector, choose
@@ -31,6 +31,7 @@ _HIT_WORTH_DB = 1.0
 """What choosing the very best beam is worth, beyond the dB that it saves."""
 _FRESH_SHARE = 0.1
 """The share of rows that are also shown without their earlier fixes, as when a link has just begun."""
+_TREES_BONUS = 0.3
 _SMALLEST_GAIN = 1e-5
 
 
@@ -55,7 +56,7 @@ def fit_learned(examples: Examples, backup: Policy, *, seed: int, effort: Effort
         places=blocks.places(),
         classes=classes,
         n_trees=by_effort(effort, 6, 12, 40),
-        leaf_rows=growth * (2 if view.kind == "probes" else 6 if examples.has_powers else 3),
+        leaf_rows=growth**0.5 * (2 if view.kind == "probes" else 6),
         n_steps=int(growth * by_effort(effort, 600, 1500, 4000)),
     )
 
@@ -101,7 +102,9 @@ def _blend(opinions: Floats, soft: Floats) -> Floats:
     weights = np.full(opinions.shape[1], 1 / opinions.shape[1])
     for _ in range(30):  # expectation-maximisation
         weights *= (mass / (chances @ weights)) @ chances / mass.sum()
-    return weights.astype(np.float32)
+    # One member's few trees are noisier than the forest that will decide, which this fit cannot see.
+    weights[0] += _TREES_BONUS
+    return (weights / weights.sum()).astype(np.float32)
 
 
 def _consequences(soft: Floats, gaps_db: Floats) -> Columns:
@@ -145,7 +148,7 @@ def fit_voting4(examples: Examples, backup: Policy, *, seed: int, effort: Effort
     model = make_pipeline(StandardScaler(), voting4(seed, effort)).fit(features[kept], best[kept])
     return Classifier(
         inputs=examples.inputs,
-        parameters=examples.parameters(n_candidates=5),
+        parameters=examples.parameters(n_candidates=FIXED_LENGTH),
         arrays={"classes": model.classes_},
         onnx=to_onnx(model, features[kept]),
         backup=backup,

@@ -15,7 +15,7 @@ DEPTH = 5
 LABEL_GAP_DB = 100.0
 """How far below the best every other beam is taken to be, where only the best one is known."""
 _VELOCITY_ROWS = 3
-_HARMONICS = np.array([2.0, 4.0, 8.0, 16.0, 32.0])
+
 _WGS84_RADIUS_M, _WGS84_E2 = 6_378_137.0, 6.694_379_990_14e-3
 
 
@@ -79,8 +79,12 @@ class View:
         The probed power columns; for history all of them, or "beam" where there are only labels.
     site
         Where the site stands, in the units of `position`.
-    street_rad, facing_rad, range_m
-        The direction of the lanes, and the users' mean bearing and usual distance from the site.
+    street_rad, facing_rad
+        The direction of the lanes, and the users' mean bearing from the site.
+    range_m, across_m
+        The users' usual distance from the site, and the part of it that lies across the street.
+    spread_m
+        How widely they are spread along and across the street.
     """
 
     kind: str
@@ -93,6 +97,8 @@ class View:
     street_rad: float = 0.0
     facing_rad: float = 0.0
     range_m: float = 1.0
+    across_m: float = 0.0
+    spread_m: Sequence[float] = (1.0, 1.0)
 
     def metres(self, rows: Columns) -> Floats:
         """Return positions east and north of the site, of shape (rows, 2)."""
@@ -127,15 +133,16 @@ class View:
         if self.position:
             place, motion, turns = self._track(rows, link, state[:, : self._track_size])
             compact += [place, motion]
-            bearing, distance = place[:, 2:3], place[:, 3:4]
+            bearing, across = place[:, 2:3], place[:, 1:2] - self.across_m
             if self.kind == "history":
                 terms += [turns, turns[:, :2] * bearing**2]
             else:
                 curve = bearing ** np.arange(1, 4)
-                terms += [curve, distance, distance**2, distance * curve[:, :2], motion, motion * bearing]
+                terms += [curve, across, across * curve[:, :2], motion[:, ::2], motion[:, ::2] * bearing]
             if self.kind == "position":
                 compact += [np.cos(bearing + self.facing_rad), np.sin(bearing + self.facing_rad)]
-                wide += [np.sin(bearing * _HARMONICS), np.cos(bearing * _HARMONICS)]
+                waves = place[:, :3] @ self._waves
+                wide += [np.sin(waves), np.cos(waves)]
         if self.kind == "probes":
             compact += _probe_shape(matrix(rows, self.measured))
         if self.kind == "history":
@@ -173,6 +180,15 @@ class View:
     @cached_property
     def _beams(self) -> Ints:
         return np.arange(self.n_beams)
+
+    @cached_property
+    def _waves(self) -> Floats:
+        """Map (along, across, bearing) to the phases of waves, from which a small net builds sharp borders."""
+        units = (*self.spread_m, 1.0)
+        octaves = [
+            (axis, 2.0 ** (1 + octave)) for axis, count in enumerate((4, 2, 5)) for octave in range(count)
+        ]
+        return np.array([np.eye(3)[axis] * rate / units[axis] for axis, rate in octaves]).T
 
     @property
     def _track_size(self) -> int:
