@@ -142,7 +142,9 @@ class Outcomes:
         return sections
 
     def _figures(self, axis: str, values: list[Any], groups: list[list[Results]]) -> list[Figure]:
-        first = next(results for group in groups for results in group)
+        values = [value for value, group in zip(values, groups, strict=True) if group]
+        groups = [group for group in groups if group]
+        first = groups[0][0]
         headline = self.metrics[first["headline"]]
         scored = first["policies"][first["rival"]]["metrics"]
         others = [metric for key, metric in self.metrics.items() if metric.main and key in scored]
@@ -165,7 +167,7 @@ class Outcomes:
                 y, low, high = means.T * (100 if metric.share else metric.scale)
                 series.append(Series(name=name, x=x, y=y, low=low, high=high))
             unit = ("points" if part == "difference" else "%") if metric.share else metric.unit
-            label = metric.label + (f" ({unit})" if unit else "")
+            label = ("Difference" if part == "difference" else metric.label) + (f" ({unit})" if unit else "")
             caption = f"{'Higher' if metric.higher_is_better else 'Lower'} is better."
             caption += " The rival is each run's best rule, and differences are paired." * (
                 part == "difference"

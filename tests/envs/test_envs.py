@@ -1,0 +1,108 @@
+"""The Gymnasium contract, and that an environment is the simulator that compare scores on."""
+
+import runpy
+import warnings
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from ranpilot import InputError, envs
+from ranpilot.core.settings import build_settings
+from ranpilot.envs.episodes import closed_loops
+from ranpilot.tasks.registry import find_task
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SMALL = {"mcs": {"slots": 200}, "cell": {"duration_s": 10}, "nbiot": {"devices": 10, "duration_s": 300}}
+AGENTS = {"mcs": "CqiWithOffset", "cell": "Hysteresis", "nbiot": "ByCoverage"}
+every_task = pytest.mark.parametrize("task", SMALL)
+
+
+def episode(env, seed, action_seed=0):
+    """Return the observations and rewards of one episode of random actions."""
+    observations, rewards, truncated = [env.reset(seed=seed)[0]], [], False
+    env.action_space.seed(action_seed)
+    while not np.all(truncated):
+        observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+        assert observation in env.observation_space and not np.any(terminated)
+        observations.append(observation)
+        rewards.append(reward)
+    return np.array(observations), np.array(rewards)
+
+
+def test_every_closed_loop_is_tested():
+    assert closed_loops() == sorted(SMALL)
+
+
+@every_task
+def test_check_env_passes_without_a_warning(task):
+    env = envs.make(task, **SMALL[task])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        check_env(env)
+    assert len(env.observation_names) == env.observation_space.shape[0]
+
+
+@every_task
+def test_the_seed_decides_the_episode(task):
+    env = envs.make(task, **SMALL[task])
+    first, other, again = episode(env, 1), episode(env, 2), episode(env, 1)
+    assert all(map(np.array_equal, first, again)) and not np.array_equal(first[0], other[0])
+    assert not np.array_equal(first[0], episode(env, None)[0])
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step(env.action_space.sample())
+
+
+@every_task
+def test_a_batch_earns_what_a_policy_class_earns_in_the_world(task):
+    make_agent = runpy.run_path(EXAMPLES / "own_policy.py")[AGENTS[task]]
+    spec, batch = find_task(task), envs.make_batch(task, 3, **SMALL[task])
+    settings = build_settings(spec.verbs["compare"].settings, SMALL[task])
+    world = spec.resolve(spec.world)(settings, 3, int(np.random.default_rng(5).integers(2**32)))
+    agent, observations, earned = make_agent(), batch.reset(seed=5)[0], 0
+    getattr(agent, "reset", int)(3)
+    while not world.done:
+        named = batch.named(observations)
+        for name, values in world.observe().items():
+            np.testing.assert_allclose(named[name], values, rtol=1e-6)
+        action = agent.decide(named)
+        observations, reward, _, truncated, _ = batch.step(action)
+        np.testing.assert_array_equal(reward, world.act(action.astype(int).reshape(3, -1)))
+        earned += reward.sum()
+    assert truncated.all() and earned > 0
+    observations, reward, _, truncated, _ = batch.step(batch.action_space.sample())
+    assert not truncated.any() and not reward.any() and observations in batch.observation_space
+
+
+def test_actions_do_not_change_the_channel():
+    env = envs.make("mcs", slots=200)
+    cqi = env.observation_names.index("cqi")
+    first, second = (episode(env, 3, action_seed) for action_seed in (0, 1))
+    assert np.array_equal(first[0][:, cqi], second[0][:, cqi]) and not np.array_equal(first[1], second[1])
+
+
+def test_gymnasium_makes_them_by_name():
+    envs.register()
+    envs.register()
+    assert len(episode(gym.make("ranpilot/mcs-v0", slots=200), 0)[1]) == 200
+    batch = gym.make_vec("ranpilot/mcs-v0", 4, slots=200)
+    assert isinstance(batch, envs.BatchEnv) and episode(batch, 0)[1].shape == (200, 4)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(InputError, match="no closed loop"):
+        envs.make("beam")
+    with pytest.raises(InputError, match="setting of compare"):
+        envs.make("mcs", policies="olla")
+    env = envs.make("mcs", slots=200)
+    env.reset(seed=0)
+    with pytest.raises(InputError, match="from 0 to 28"):
+        env.step(29)
+
+
+def test_the_example_learns_that_a_higher_cqi_bears_a_higher_mcs(capsys):
+    runpy.run_path(EXAMPLES / "gymnasium_loop.py")
+    low, middle, high = map(int, capsys.readouterr().out.split()[-3:])
+    assert low < middle < high
