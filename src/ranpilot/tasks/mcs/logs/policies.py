@@ -94,11 +94,13 @@ class Correction(TablePolicy):
     def step(self, rows: Columns, link: Ints, state: Floats) -> Columns:
         """Add the predicted move to the starting position."""
         features = self.features(rows, link, state)
-        answer = self.predictor(features)
-        start, move, confidence = features[:, 0], answer[:, 0], answer[:, 1]
+        start = features[:, 0]
         unknown = ~(np.abs(start) < N_INDICES)
         fallback = unknown | self.unfamiliar(rows, len(link))
-        if fallback.any():
+        n_fallbacks = np.count_nonzero(fallback)
+        answer = self.predictor(features) if n_fallbacks < len(link) else np.zeros((len(link), 2), np.float32)
+        move, confidence = answer[:, 0], answer[:, 1]
+        if n_fallbacks:
             start = np.where(unknown, self.looked_up(rows), start)
             move[fallback], confidence[fallback] = 0, np.nan
         decision = self.decision((start + move).astype(np.int64))

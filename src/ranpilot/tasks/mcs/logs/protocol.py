@@ -24,6 +24,7 @@ ROWS_A_CLASS = 516
 STRONG_CORRELATION = 0.78
 SWEPT = {SVM: "estimator__C", FOREST: "n_estimators", KNN: "n_estimators"}
 """The setting along which Figures 12 to 14 run."""
+_SVM_ROWS = 4700  # the paper's whole training part; only a table of more classes has more
 _GAIN_BINS = 64
 _TRAINING_ROWS_SCORED = 1000
 
@@ -111,7 +112,7 @@ def chosen(tried: Sequence[Tried]) -> Tried:
 def follow(
     X: Floats, y: Ints, fold: Fold, test: Ints, *, n_rows: int, effort: Effort, seed: int, label: str
 ) -> dict[str, list[Tried]]:
-    """Try every model's grid, fitting on `fold.train` and validating on `fold.test`.
+    """Try every model's grid, fitting on the shuffled `fold.train` and validating on `fold.test`.
 
     `n_rows` is the size of the balanced table, by which the nets are sized.
     """
@@ -120,8 +121,9 @@ def follow(
     def attempt(job: tuple[str, Mapping[str, Any]]) -> Tried:
         name, settings = job
         model = paper_estimator(name, X.shape[1], n_rows, seed).set_params(**settings)
+        train = fold.train[:_SVM_ROWS] if name == SVM else fold.train
         started = time.thread_time()
-        model = fit_net(model, X, y, fold) if name in MLP_DEPTHS else model.fit(X[fold.train], y[fold.train])
+        model = fit_net(model, X, y, fold) if name in MLP_DEPTHS else model.fit(X[train], y[train])
         fitted = time.thread_time()
         return Tried(
             settings=settings,

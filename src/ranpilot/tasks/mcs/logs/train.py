@@ -113,7 +113,7 @@ def _fit_moves(features: Floats, move: Floats, prior: float, effort: Effort, see
     }
     direct_nets, softmax_nets = [], []
     for member in range(by_effort(effort, 1, 2, 5)):
-        common = settings | {"random_state": seed_for(seed, "learned", member)}
+        common: dict[str, Any] = settings | {"random_state": seed_for(seed, "learned", member)}
         direct = MlpRegressor(hidden_layer_sizes=(48,), **common).fit(X, exactly @ exceeds)
         softmax = MlpClassifier(hidden_layer_sizes=(48, 32), **common).fit(X, exactly)
         direct_nets.append(graph.embed(to_onnx(direct, X), x))
