@@ -182,6 +182,10 @@ def earlier_rows(values: Floats, link: Ints, state: Floats) -> Floats:
     """
     n_links, width = len(state), values.shape[1]
     depth = state.shape[1] // width
+    if len(link) == n_links:  # a row for each link, as in serving
+        earlier = state.reshape(n_links, depth, width)[:, ::-1].copy()
+        state[:] = np.concatenate([state, values], axis=1)[:, width:]
+        return earlier
     place = np.arange(len(link)) + depth * (link + 1)
     counts = np.bincount(link, minlength=n_links)
     kept = (np.cumsum(counts + depth) - counts - depth)[:, None] + np.arange(depth)
