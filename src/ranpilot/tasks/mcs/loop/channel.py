@@ -83,7 +83,7 @@ class Channel:
         sinr_lin = np.repeat(mean_lin[:, None], len(slots), axis=1)
         for index, (key, row) in enumerate(zip(links["key"], sinr_lin, strict=True)):
             if links["burst_db"][index]:
-                renewal = -math.expm1(-slot_s / (links["burst_s"][index] * (1 - settings.burst_share)))
+                renewal = slot_s / (links["burst_s"][index] * (1 - settings.burst_share))
                 _burst(
                     burst_key, key, first, settings.burst_share, renewal, burst_lin[index], slow[index], row
                 )

@@ -6,15 +6,17 @@ from ranpilot.core.arrays import Ints
 from ranpilot.core.errors import InputError
 from ranpilot.core.notes import DataNotes
 from ranpilot.core.settings import Source
+from ranpilot.evaluate.rows import arrange_table
 from ranpilot.io.tables import read_table
 
 LEAST_VALUES = 4000
 
 
 def read_trace(source: Source) -> tuple[Ints, DataNotes]:
-    """Return a trace's CQI for each slot in file order, from a `cqi` column or a file of one column.
+    """Return a trace's CQI for each slot, from a `cqi` column or a file of one column.
 
-    A missing value repeats the one before it, as a report stands until the next.
+    Rows keep their order unless they have a `slot` or a `time`, and several devices or files follow one
+    another. A missing value repeats the one before it, as a report stands until the next.
     """
     table = read_table(source)
     notes, name = table.notes, table.notes.sources[0]
@@ -31,6 +33,9 @@ def read_trace(source: Source) -> tuple[Ints, DataNotes]:
     if wrong.any():
         row = int(wrong.argmax())
         raise InputError(f"{table.place(row)}: the CQI is {values[row]:g}; give whole numbers from 0 to 15.")
+    series = [name for name in ("file", "link", "device", "ue", "imsi", "rnti") if name in table.frame]
+    order = arrange_table(table, series, "time" if "time" in table.frame else "slot")[0]
+    values, known = values[order], known[order]
     if known.sum() < LEAST_VALUES:
         raise InputError(
             f"{name} holds {known.sum():,} CQI values. A trace needs at least {LEAST_VALUES:,}, one for each "

@@ -55,8 +55,11 @@ class LinkPolicy(Policy):
     def knobs(self) -> Floats:
         """The plain knobs, then those of each case, of shape (1 + cases, knobs)."""
         plain = KNOBS | self.parameters
-        rows = [plain, *(plain | case for case in self.parameters.get("cases", ()))]
-        knobs = np.array([[row[name] for name in KNOBS] for row in rows], dtype=np.float64)
+        try:
+            rows = [plain, *(plain | case for case in self.parameters.get("cases", ()))]
+            knobs = np.array([[row[name] for name in KNOBS] for row in rows], dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"The saved link policy is damaged ({error}).") from None
         lag, aim = knobs[:, LAG], knobs[:, AIM]
         if not np.all((lag == lag[0]) & (lag >= 1) & (lag <= _MOST_LAG) & (aim > 0) & (aim < 1)):
             raise ModelError("The saved link policy is damaged: its lag or its BLER aim is impossible.")

@@ -132,6 +132,8 @@ class Run:
     ----------
     totals : of shape (links, lanes, totals)
         `TOTALS` so far.
+    states : of shape (links, lanes, state size)
+        The policy's states.
     """
 
     def __init__(
@@ -141,8 +143,8 @@ class Run:
         self.totals = np.zeros((*shape, len(TOTALS)))
         self._air, self._tables, self._n_done = air_of(carrier), policy.tables, 0
         self._lanes = (np.array(knobs), np.array(harq), policy.tuning(links, shape[0]))
-        states = np.zeros((*shape, len(policy.first_state())))
-        self._memory = (states, idle_processes(*shape, carrier.lag), self.totals, policy.work_space())
+        self.states = np.zeros((*shape, len(policy.first_state())))
+        self._memory = (self.states, idle_processes(*shape, carrier.lag), self.totals, policy.work_space())
 
     def advance(self, block: Block, n_logged: int = 0) -> Floats:
         """Play the next block. Return the first `n_logged` of the last lane's `LOG` and features for each slot."""

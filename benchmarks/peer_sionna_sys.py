@@ -1,0 +1,86 @@
+"""The link simulator beside Sionna SYS, in link-slots for each CPU-second on one thread.
+
+    python benchmarks/peer_sionna_sys.py [--compiled N,N]
+
+Both run an outer loop at 10% BLER on MCS table 1, with the same allocation, and draw each block's fate.
+Sionna has no CQI, so ours gets a report in every slot, one slot late, as Sionna gets the SINR. Our time
+includes fading, shadowing and CQI; Sionna's channel is drawn beforehand. Compiling is left out on both sides.
+"""
+
+import argparse
+
+import numpy as np
+from harness import peer_python, print_table, run_peer, time_call
+
+from ranpilot.core.parallel import using_jobs
+from ranpilot.tasks.mcs.loop.scenario import Scenario
+from ranpilot.tasks.mcs.loop.settings import LoopSettings
+from ranpilot.tasks.mcs.loop.simulator import run_totals
+from ranpilot.tasks.mcs.loop.train import fit_forecast, plain_policy
+
+REQUIREMENTS = ["torch==2.13.0", "sionna-no-rt==2.2.0"]
+LIKE_SIONNA = {"cqi_period_slots": 1, "delay_slots": 1}
+
+
+def scenario_of(fading, **settings):
+    """Return the scenario of one case."""
+    return Scenario.of(LoopSettings(speed_kmh=(30.0,), fading=(fading,), effort="quick", **settings))
+
+
+def run_ours(scenario, policy, n_links, n_slots):
+    """Return link-slots a CPU-second, and the BLER."""
+    channel, links = scenario.channel, scenario.links("scoring", n_links)
+
+    def run():
+        blocks = channel.blocks(links, n_slots)
+        return run_totals(channel.carrier, policy, links, blocks, policy.knobs[None], np.array([False]))
+
+    timed = time_call(run, repeats=3)
+    _, n_blocks, n_failures, _ = timed.value.sum(axis=(0, 1))
+    return n_links * n_slots / timed.cpu_s, n_failures / n_blocks
+
+
+def main():
+    """Time both, and print one table."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--compiled", default="100,2000", help="link counts for torch.compile; about 40 s each"
+    )
+    compiled = [int(count) for count in parser.parse_args().compiled.split(",") if count]
+    python, n_re = peer_python("sionna-sys", REQUIREMENTS), scenario_of("flat").channel.carrier.n_re
+    rows, rates = [], {}
+    for job in [(1, False), (100, False), (10_000, False), *((count, True) for count in compiled)]:
+        arguments = {"n_links": job[0], "compiled": job[1], "n_re": n_re, "seconds": 2}
+        found = run_peer(python, "sionna_sys_olla.py", arguments, {"TORCHINDUCTOR_COMPILE_THREADS": "1"})
+        rates[job] = found["rate"]
+        rows.append(
+            ["Sionna SYS" + ", compiled" * job[1], job[0], found["rate"], f"{found['bler']:.1%}", "", ""]
+        )
+
+    def add(label, scenario, policy, n_links, n_slots):
+        rate, bler = run_ours(scenario, policy, n_links, n_slots)
+        single = rate / rates[1, False] if n_links == 1 else ""
+        rows.append([label, n_links, rate, f"{bler:.1%}", rate / max(rates.values()), single])
+
+    with using_jobs(1):
+        for fading in ("flat", "diverse"):
+            scenario = scenario_of(fading, **LIKE_SIONNA)
+            olla = plain_policy(scenario.channel, "olla", step_db=1.0)
+            add(f"ranpilot olla, {fading}", scenario, olla, 100, 4000)
+            add(f"ranpilot olla, {fading}", scenario, olla, 1, 100_000)
+        learned = fit_forecast(scenario_of("flat"))
+        for fading in ("flat", "diverse"):
+            add(f"ranpilot learned, {fading}, default CQI", scenario_of(fading), learned, 100, 4000)
+    header = [
+        "Simulator",
+        "Links",
+        "Link-slots a CPU-second",
+        "BLER",
+        "Times Sionna's best",
+        "Times its one link",
+    ]
+    print_table("Link adaptation beside Sionna SYS", header, rows)
+
+
+if __name__ == "__main__":
+    main()

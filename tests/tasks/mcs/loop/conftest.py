@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+import ranpilot
+from ranpilot.tasks.mcs.loop.rules import CELLS
+from ranpilot.tasks.mcs.loop.settings import LoopSettings
+from ranpilot.tasks.mcs.loop.study import build_study
+from ranpilot.tasks.mcs.loop.train import plain_policy
+
+
+@pytest.fixture(scope="session")
+def study_of():
+    return lambda **settings: build_study([], LoopSettings(**settings))
+
+
+@pytest.fixture(scope="session")
+def result():
+    """Every policy in every standard case, at a small size."""
+    return ranpilot.compare("mcs", effort="quick", links=24, slots=3000, seed=5, jobs=1)
+
+
+@pytest.fixture(scope="session")
+def saved(result, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("link") / "run"
+    result.save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def policies(study_of, result):
+    """A policy of every method; the classifier answers with the MCS that suits its latest CQI."""
+    channel = study_of().channel
+    levels_db = np.repeat(channel.carrier.cqi_levels_db, CELLS[1] * CELLS[2]).astype(np.float32)
+    return {
+        "illa": plain_policy(channel, "illa"),
+        "olla": plain_policy(channel, "olla"),
+        "olla-averaged": plain_policy(channel, "olla", weight=0.15),
+        "oai": plain_policy(channel, "stepping"),
+        "thompson": plain_policy(channel, "thompson", start_db=0.0, step_db=0.02),
+        "classifier": plain_policy(channel, "classifier", {"weights": levels_db}),
+        "learned": result.model.policy,
+    }
