@@ -25,6 +25,7 @@ STAY, FIRST, LOST, WEAK, STRONGER, LEFT_DISK, AHEAD, REMEMBERED, CHOSEN = range(
 
 N_BLIND_FEATURES, N_FEATURES = 22, 38
 """The ranker's inputs without and with route memory."""
+N_OUTPUTS = 4
 N_RECALLED = 8
 """How many cells a memory entry holds, and how many values for each."""
 ENTRY_WIDTH = 7
@@ -42,8 +43,11 @@ class Knobs(NamedTuple):
     noise_dbm: float = -114.0
     interference_db: float = -20.0
     margin: float = 0.0
-    memory_margin: float = 0.0
+    eagerness: float = 0.0
     error: float = 1.0
+    memory_margin: float = 0.0
+    memory_eagerness: float = 0.0
+    memory_error: float = 1.0
     memory_scale: float = 1.0
 
 

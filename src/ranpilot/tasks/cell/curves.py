@@ -11,7 +11,7 @@ from ranpilot.core.parallel import run_all
 from ranpilot.core.policy import Policy
 from ranpilot.tasks.cell.brain import RANKER, STICKY
 from ranpilot.tasks.cell.drives import Drives
-from ranpilot.tasks.cell.margins import outcomes_of, with_margin
+from ranpilot.tasks.cell.margins import outcomes_of, own_knob, with_knobs
 from ranpilot.tasks.cell.metrics import outcome_of, values_of
 from ranpilot.tasks.cell.oracle import TIE_BREAK, Oracle, best_cells
 from ranpilot.tasks.cell.policies import CellPolicy
@@ -19,7 +19,7 @@ from ranpilot.tasks.cell.train import frontier, values_of_each
 
 Point = Mapping[str, Any]
 """A policy's settings and its metrics with them."""
-_MARGIN_FACTORS = (0.35, 0.5, 0.7, 1.0, 1.3, 1.7, 2.3)
+_MARGIN_FACTORS = (0.3, 0.5, 0.75, 0.9, 1.0, 1.1, 1.2)
 _RADII_M = (50.0, 100.0, 200.0, 400.0, 600.0)
 _PRICES = (TIE_BREAK, 0.5, 1.5, 4.0, 10.0)
 _KEPT = ("handovers_per_min", "throughput_bps", "outage_share")
@@ -56,8 +56,8 @@ def trade_offs(
                 _point({"radius_m": radius_m}, value) for radius_m, value in zip(_RADII_M, found, strict=True)
             ]
         elif isinstance(policy, CellPolicy) and policy.brain.kind == RANKER:
-            margin = policy.parameters.get("memory_margin", policy.brain.knobs.margin)
-            varied = [with_margin(policy, margin * factor) for factor in _MARGIN_FACTORS]
+            margin = policy.parameters[own_knob(policy, "margin")]
+            varied = [with_knobs(policy, margin=margin * factor) for factor in _MARGIN_FACTORS]
             outcomes = zip(varied, outcomes_of(drives, varied, trips), strict=True)
             points[name] = [_point(ranker.parameters, values_of(outcome)) for ranker, outcome in outcomes]
             savings[name] = saving(points[name][_MARGIN_FACTORS.index(1.0)], points["a3"])

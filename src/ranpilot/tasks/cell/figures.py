@@ -74,7 +74,10 @@ def _saving_text(name: str, saving: Mapping[str, float]) -> str:
     amount = f"{abs(share):.0%} {'fewer' if share >= 0 else 'more'}"
     if saving["a3_reaches_it"]:
         return f"At the throughput of {name}, A3 needs {rate:.1f} handovers a minute; {name} makes {amount}."
-    return f"No A3 setting reaches the throughput of {name}. The nearest makes {rate:.1f} handovers a minute, and {name} {amount}."
+    return (
+        f"No A3 setting reaches the throughput of {name}. The nearest makes {rate:.1f} handovers a minute, "
+        f"and {name} {amount}."
+    )
 
 
 def _curves(title: str, curves: Mapping[str, Sequence[Point]], key: str, caption: str) -> Lines:
@@ -139,7 +142,7 @@ def trip_section(drives: Drives, name: str, policy: CellPolicy, trial: Trial) ->
         figures.insert(
             0, drives.city.figure(title, points=points, bounds=(west, south, east, north), wide=True)
         )
-    text = f"The first {time_s[end - 1] - time_s[0]:.0f} s of a held-out trip under {name}, with {len(moves)} handovers."
+    text = f"The first {time_s[end - 1] - time_s[0]:.0f} s of a held-out trip under {name}."
     return Section(title="One trip", text=[text], figures=figures)
 
 

@@ -1,76 +1,121 @@
-"""Tunes the ranker's margins: the fewest handovers that safely keep tuned A3's throughput and outage."""
+"""Tunes the ranker: the fewest handovers that safely keep tuned A3's throughput and outage."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
-from ranpilot.core.arrays import Columns, Ints, concatenate
+from ranpilot.core.arrays import Columns, Floats, Ints, concatenate
 from ranpilot.core.parallel import run_all
 from ranpilot.evaluate.intervals import Jackknife
+from ranpilot.learn import dense
+from ranpilot.tasks.cell.brain import N_FEATURES, N_OUTPUTS, Brain
 from ranpilot.tasks.cell.drives import Drives
-from ranpilot.tasks.cell.learning import Choices
-from ranpilot.tasks.cell.metrics import METRICS, measure, outcome_of, totals_of
+from ranpilot.tasks.cell.loop import NO_CELL
+from ranpilot.tasks.cell.metrics import METRICS, measure, outcome_of, totals_of, values_of
 from ranpilot.tasks.cell.policies import CellPolicy
-from ranpilot.tasks.cell.recording import watch_trip
+from ranpilot.tasks.cell.ranker import ARRIVING, MOMENT, STAYING
+from ranpilot.tasks.cell.recording import Seen, watch_trip
 
 MOST_LOSS = 0.005
 """The share of tuned A3's throughput that a policy may lose and still be recommended."""
-_FACTORS = np.geomspace(0.1, 3.0, 36)
-_MOST_BELOW_OWN_BEST = 0.007
+_EAGERNESS = (1.0, 1.5, 2.0, 3.0, 6.0)
+_MARGINS_IN_PRICES = (0.0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.2, 1.35, 1.6)
+_GAIN_GIVEN_UP, _THROUGHPUT_GIVEN_UP = 0.2, 0.01
 _MORE_OUTAGE = 0.002
 _CLEAR_GAIN, _MORE_OUTAGE_WITH_GAIN = 0.02, 0.8
 _SAFETY = 1.4  # the trips to come vary as much as those tuned on
 
 
-def with_margin(policy: CellPolicy, margin: float) -> CellPolicy:
-    """Return a ranker with another margin: for familiar routes if it has route memory, else for all."""
-    name = "memory_margin" if len(policy.brain.squares) else "margin"
-    return replace(policy, parameters=policy.parameters | {name: float(f"{margin:.3g}")})
+def own_knob(policy: CellPolicy, name: str) -> str:
+    """Return the name of a ranker's knob: that for familiar routes if it has route memory."""
+    return f"memory_{name}" if len(policy.brain.memory_sizes) else name
+
+
+def with_knobs(policy: CellPolicy, **knobs: float) -> CellPolicy:
+    """Return a ranker with another `margin` or `eagerness`; see `own_knob`."""
+    changed = {own_knob(policy, name): float(f"{value:.3g}") for name, value in knobs.items()}
+    return replace(policy, parameters=policy.parameters | changed)
 
 
 def outcomes_of(drives: Drives, policies: Sequence[CellPolicy], trips: Ints) -> list[Columns]:
-    """Return the outcomes of rankers that differ only in their margins. The nets run once."""
+    """Return the outcomes of rankers that differ only in margin and eagerness.
 
-    def drive(trip: int) -> list[Columns]:
-        choices = Choices.of(policies[0], watch_trip(drives, policies[0].brain, trip))
-        margins = [(policy.brain.knobs.margin, policy.brain.knobs.memory_margin) for policy in policies]
-        return [
-            outcome_of(drives, np.array([trip]), [drives.follow(trip, *choices.at(*pair))])
-            for pair in margins
-        ]
-
-    return [concatenate(parts) for parts in zip(*run_all(drive, trips), strict=True)]
-
-
-def tune_margin(drives: Drives, policy: CellPolicy, price: float, trips: Ints, rival: Columns) -> CellPolicy:
-    """Return the ranker with the margin of fewest handovers that is safe; failing any, of highest throughput.
-
-    A margin is safe if, with room for chance, it keeps 99.5% of the throughput of `rival` (an outcome on the same
-    trips) and adds at most 0.2 points of outage, or 80% more outage for a clear gain in throughput. It must also
-    come within 0.7% of the ranker's own best throughput, so that a real gain is not traded away.
+    This does for a whole trip at once what `ranker.rank` does for one report, so the nets run only once.
     """
-    policies = [with_margin(policy, price * factor) for factor in _FACTORS]
-    scores = [
-        Jackknife.of(outcome, trips, totals_of, measure) for outcome in outcomes_of(drives, policies, trips)
-    ]
-    rule = Jackknife.of(rival, trips, totals_of, measure)
-    best = max(range(len(scores)), key=lambda index: (scores[index].values["throughput_bps"], index))
+    brain, all_knobs = policies[0].brain, [policy.brain.knobs for policy in policies]
 
-    def is_safe(score: Jackknife) -> bool:
-        difference = score.less(rule, METRICS)
+    def drive(trip: int) -> Columns:
+        seen, served = watch_trip(drives, brain, trip), []
+        outputs, familiar = _outputs(brain, seen), seen.familiar[:, None]
+        for (blind, remembering), alike in groupby(
+            all_knobs, lambda knobs: (knobs.eagerness, knobs.memory_eagerness)
+        ):
+            eagerness = np.where(familiar, np.float32(remembering), np.float32(blind))
+            staying, arriving = (outputs[at] + eagerness * outputs[MOMENT + at] for at in (STAYING, ARRIVING))
+            best = np.where(seen.cells == NO_CELL, -np.inf, arriving).argmax(axis=1, keepdims=True)
+            gain = np.take_along_axis(arriving, best, axis=1) - staying
+            target = np.take_along_axis(seen.cells, best, axis=1)[:, 0]
+            for knobs in alike:
+                margin = np.where(familiar, np.float32(knobs.memory_margin), np.float32(knobs.margin))
+                served.append(drives.follow(trip, seen.cells, target, gain > margin))
+        return outcome_of(drives, np.full(len(served), trip), served)
+
+    outcomes = concatenate(run_all(drive, trips))
+    return [
+        {name: values[at :: len(policies)] for name, values in outcomes.items()}
+        for at in range(len(policies))
+    ]
+
+
+def _outputs(brain: Brain, seen: Seen) -> Floats:
+    """Return the nets' outputs for a trip, of shape (4, steps, 8)."""
+    outputs = np.empty((*seen.cells.shape, N_OUTPUTS), dtype=np.float32)
+    for steps, net, sizes in (
+        (~seen.familiar, brain.net, brain.sizes),
+        (seen.familiar, brain.memory_net, brain.memory_sizes),
+    ):
+        if steps.any():
+            values = seen.features[steps].reshape(-1, N_FEATURES)[:, : sizes[0]]
+            for layer, (weights, bias) in enumerate(zip(*dense.unpack(net, sizes), strict=True)):
+                values = (np.maximum(values, 0, out=values) if layer else values) @ weights
+                values += bias
+            outputs[steps] = values.reshape(-1, *outputs.shape[1:])
+    return np.ascontiguousarray(np.moveaxis(outputs, 2, 0))
+
+
+def tune_ranker(drives: Drives, policy: CellPolicy, price: float, trips: Ints, rival: Columns) -> CellPolicy:
+    """Return the ranker with the safe setting of fewest handovers; failing any, that of highest throughput.
+
+    A setting is safe if, with room for chance, it keeps 99.5% of the throughput of `rival` (an outcome on the same
+    trips) and adds at most 0.2 points of outage, or 80% more outage for a clear gain in throughput. Of the most
+    throughput that the ranker can reach, it may give up only 1%, or a fifth of the gain.
+    """
+    policies = [
+        with_knobs(policy, eagerness=eagerness, margin=price * factor)
+        for eagerness in _EAGERNESS
+        for factor in _MARGINS_IN_PRICES
+    ]
+    outcomes = outcomes_of(drives, policies, trips)
+    values, rule = (
+        [values_of(outcome) for outcome in outcomes],
+        Jackknife.of(rival, trips, totals_of, measure),
+    )
+    by_handovers = sorted(range(len(values)), key=lambda index: values[index]["handovers_per_min"])
+    best = max(by_handovers, key=lambda index: values[index]["throughput_bps"])
+    rule_bps, best_bps = rule.values["throughput_bps"], values[best]["throughput_bps"]
+    least_bps = best_bps - max(_THROUGHPUT_GIVEN_UP * best_bps, _GAIN_GIVEN_UP * (best_bps - rule_bps))
+
+    def is_safe(outcome: Columns) -> bool:
+        difference = Jackknife.of(outcome, trips, totals_of, measure).less(rule, METRICS)
         gain, outage = difference["throughput_bps"], difference["outage_share"]
+        allowed_outage = _MORE_OUTAGE
+        if gain.value > _CLEAR_GAIN * rule_bps:
+            allowed_outage = max(_MORE_OUTAGE, _MORE_OUTAGE_WITH_GAIN * rule.values["outage_share"])
         least_gain_bps = gain.value - _SAFETY * np.nan_to_num(gain.value - gain.low)
         most_outage = outage.value + _SAFETY * np.nan_to_num(outage.high - outage.value)
-        allowed_outage = _MORE_OUTAGE
-        if gain.value > _CLEAR_GAIN * rule.values["throughput_bps"]:
-            allowed_outage = max(_MORE_OUTAGE, _MORE_OUTAGE_WITH_GAIN * rule.values["outage_share"])
-        return (
-            least_gain_bps >= -MOST_LOSS * rule.values["throughput_bps"]
-            and most_outage <= allowed_outage
-            and score.values["throughput_bps"]
-            >= (1 - _MOST_BELOW_OWN_BEST) * scores[best].values["throughput_bps"]
-        )
+        return least_gain_bps >= -MOST_LOSS * rule_bps and most_outage <= allowed_outage
 
-    safe = [index for index, score in enumerate(scores) if is_safe(score)]
-    return policies[min(safe, key=lambda index: scores[index].values["handovers_per_min"], default=best)]
+    hopeful = (index for index in by_handovers if values[index]["throughput_bps"] >= least_bps)
+    return policies[next((index for index in hopeful if is_safe(outcomes[index])), best)]

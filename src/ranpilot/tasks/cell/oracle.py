@@ -1,10 +1,10 @@
-"""Dynamic programming backwards through a trip: the best possible cells, and what a policy's choices earn."""
+"""Dynamic programming backwards through a trip: what each cell is worth, and the best possible ones."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ranpilot.core.arrays import Bools, Floats, Ints
+from ranpilot.core.arrays import Floats, Ints
 from ranpilot.core.jit import kernel
 from ranpilot.core.policy import Policy
 from ranpilot.tasks.cell.drives import Drives
@@ -48,39 +48,14 @@ class TripCells:
         np.put_along_axis(table, self.listed, values, axis=1)
         return table
 
-    def worth(
-        self, rate: Floats, price: float, hold_s: float = 0.0, choices: tuple[Ints, Ints, Bools] | None = None
-    ) -> tuple[Floats, Floats]:
-        """Return what staying in each cell is worth from each step on, and what arriving in it is.
+    def worth(self, rate: Floats, price: float) -> tuple[Floats, Floats]:
+        """Return the most that staying in each cell for a step can lead to, and the most that arriving in it can.
 
-        Both are in bit/Hz, less the worth of arriving in the best cell, and leave out the price of arriving.
-
-        Parameters
-        ----------
-        rate
-            A `table` in bit/s/Hz.
-        price
-            What each later handover costs beside its interruption, in bit/Hz.
-        hold_s
-            The mean time for which the vehicle must stay in the cell, after which it may choose again.
-        choices
-            How it chooses then, as the cells, target and leave of `loop.follow`. By default it knows the future.
+        Both are in bit/Hz, less the worth of arriving in the best cell. `rate` is a `table` in bit/s/Hz, and `price`
+        what each later handover costs beside its interruption.
         """
-        cells, target, leave = choices or (self.listed[:0], self.listed[:0, 0], np.empty((0, 0), dtype=bool))
-        steps = (self.column_of[cells], self.column_of[target], np.ascontiguousarray(leave))
-        staying, arriving = np.zeros_like(rate), np.zeros_like(rate)
-        work = np.zeros((2, *rate.shape))
-        _work_back(
-            self.time_s,
-            self.interruption_s,
-            rate,
-            float(price),
-            float(hold_s),
-            steps,
-            work,
-            staying,
-            arriving,
-        )
+        staying, arriving, free = np.zeros_like(rate), np.zeros_like(rate), np.zeros(rate.shape)
+        _work_back(self.time_s, self.interruption_s, rate, float(price), free, staying, arriving)
         return staying, arriving
 
 
@@ -90,40 +65,23 @@ def _work_back(
     interruption_s: float,
     rate: Floats,
     price: float,
-    hold_s: float,
-    choices: tuple[Ints, Ints, Bools],
-    work: Floats,
+    free: Floats,
     staying: Floats,
     arriving: Floats,
 ) -> None:
-    """`free` is the worth of a cell when the vehicle may choose, and `held` when it may with some chance."""
-    listed, target, leave = choices
-    free, held, last, n_cells = work[0], work[1], len(time_s) - 1, rate.shape[1]
-    landing = last
-    for step in range(last - 1, -1, -1):
+    """`free` is the worth of being in a cell and free to leave. The best handover is the same from any cell."""
+    landing, n_cells = len(time_s) - 1, rate.shape[1]
+    for step in range(len(time_s) - 2, -1, -1):
         over_s, step_s = time_s[step] + interruption_s, time_s[step + 1] - time_s[step]
         while landing > step + 1 and time_s[landing - 1] >= over_s - TIME_SLACK_S:
             landing -= 1
-        kept_s = max(time_s[landing] - over_s, 0.0)
-        best = -np.inf
-        if len(target):
-            best = kept_s * rate[landing, target[step]] + free[landing, target[step]]
-        else:
-            for cell in range(n_cells):
-                best = max(best, kept_s * rate[landing, cell] + free[landing, cell])
+        kept_s, best = max(time_s[landing] - over_s, 0.0), -np.inf
+        for cell in range(n_cells):
+            best = max(best, kept_s * rate[landing, cell] + free[landing, cell])
         for cell in range(n_cells):
             stay = step_s * rate[step + 1, cell] + free[step + 1, cell]
-            free[step, cell] = best - price if len(target) else max(stay, best - price)
-        for row in range(listed.shape[1] if len(target) else 0):
-            cell = listed[step, row]
-            if not leave[step, row] and (cell < n_cells - 1 or cell == target[step]):
-                free[step, cell] = step_s * rate[step + 1, cell] + free[step + 1, cell]
-        release = min(step_s / hold_s, 1.0)
-        for cell in range(n_cells):
-            stay = step_s * rate[step + 1, cell] + held[step + 1, cell]
-            held[step, cell] = stay + release * (free[step, cell] - stay)
-            staying[step, cell] = stay - best
-            arriving[step, cell] = kept_s * rate[landing, cell] + held[landing, cell] - best
+            free[step, cell], staying[step, cell] = max(stay, best - price), stay - best
+            arriving[step, cell] = kept_s * rate[landing, cell] + free[landing, cell] - best
 
 
 def best_cells(drives: Drives, trip: int, price: float = TIE_BREAK) -> Ints:

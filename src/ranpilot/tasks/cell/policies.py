@@ -12,7 +12,7 @@ from ranpilot.core.errors import InputError, ModelError
 from ranpilot.core.policy import Input, Policy
 from ranpilot.learn.dense import check_net
 from ranpilot.tasks.cell import brain
-from ranpilot.tasks.cell.brain import N_BLIND_FEATURES, N_FEATURES, REASONS, Brain, Desk, Knobs
+from ranpilot.tasks.cell.brain import N_BLIND_FEATURES, N_FEATURES, N_OUTPUTS, REASONS, Brain, Desk, Knobs
 from ranpilot.tasks.cell.deciding import decide_reports
 from ranpilot.tasks.cell.reports import NO_KEY, STATE_SIZE, key_of, to_plane
 
@@ -140,6 +140,6 @@ def _check(built: Brain) -> None:
     if built.kind == brain.ANN:
         check_net(built.net, built.sizes, n_inputs=4, n_outputs=len(built.keys))
     if built.kind == brain.RANKER:
-        check_net(built.net, built.sizes, n_inputs=N_BLIND_FEATURES, n_outputs=2)
+        check_net(built.net, built.sizes, n_inputs=N_BLIND_FEATURES, n_outputs=N_OUTPUTS)
     if len(built.squares):
-        check_net(built.memory_net, built.memory_sizes, n_inputs=N_FEATURES, n_outputs=2)
+        check_net(built.memory_net, built.memory_sizes, n_inputs=N_FEATURES, n_outputs=N_OUTPUTS)

@@ -1,7 +1,9 @@
 """The learned policy's step: describe each strong cell, and let a small net say what it is worth.
 
-The net is shared by all cells and sees nothing that names one. It gives two values in bit/Hz: the rate
-to come if the vehicle stays in the cell, and if it hands over to it now.
+The net is shared by all cells and sees nothing that names one. In bit/Hz, it foresees the rate to come if
+the vehicle stays in the cell and if it hands over to it now, and the rate of the first moment in each case.
+A cell's score is the first plus `eagerness` times the second: where the right cell is clear, this keeps the
+vehicle from going there too early or too late.
 """
 
 import math
@@ -35,24 +37,30 @@ from ranpilot.tasks.cell.reports import (
 
 MOST_EFFICIENCY = 7.4
 """The highest rate in bit/s/Hz: NR's 256-QAM at a code rate of 948/1024."""
-STAYING, ARRIVING = range(2)
+STAYING, ARRIVING, MOMENT = range(3)
+"""The places of the two worths among the outputs; their first moments follow from `MOMENT` on."""
+MOMENT_S = 0.25
 GEOMETRY = slice(14, N_BLIND_FEATURES)
 """The features that are zero where the cells' positions are unknown."""
 
 _PER_DB = math.log(10) / 10
 _MATCH_COST = 9.0
-_FAMILIAR_WEIGHT = 0.07
+_LEARNING_WEIGHT, _FORGETTING_WEIGHT, _FAMILIAR_FROM = 0.01, 0.004, 0.25
 
 
 @inner_kernel
 def describe(brain: Brain, desk: Desk, state: Floats, n: int, elapsed_s: float, own_trip: int) -> bool:
-    """Fill `desk.features` for the first `n` cells, and return whether the route is a familiar one."""
+    """Fill `desk.features` for the first `n` cells, and return whether the route is a familiar one.
+
+    It becomes so after 3 s of matching memory, and ceases to be after 35 s without.
+    """
     _describe_signal(brain, desk, state, n)
     _describe_geometry(desk, state, n)
     least, total, next_speed_mps = recall(brain, desk, state, n, own_trip)
-    matched = 1.0 if least < _MATCH_COST else -1.0
-    weight = weight_over(_FAMILIAR_WEIGHT, elapsed_s) if state[FAMILIAR] else 1.0
-    state[FAMILIAR] += weight * (matched - state[FAMILIAR])
+    if least < _MATCH_COST:
+        state[FAMILIAR] += weight_over(_LEARNING_WEIGHT, elapsed_s) * (1 - state[FAMILIAR])
+    else:
+        state[FAMILIAR] -= weight_over(_FORGETTING_WEIGHT, elapsed_s) * state[FAMILIAR]
     for row in range(n):
         desk.features[row, N_BLIND_FEATURES] = math.log(total + 1e-4) / 4
         desk.features[row, N_BLIND_FEATURES + 1] = next_speed_mps / 5
@@ -65,7 +73,7 @@ def describe(brain: Brain, desk: Desk, state: Floats, n: int, elapsed_s: float, 
             value, at = desk.recalled[row, part], N_BLIND_FEATURES + 2 * part
             desk.features[row, at] = 2 * value - 1
             desk.features[row, at + 1] = 3 * (value - (second if value == first else first))
-    return state[FAMILIAR] > -0.5 and total > 0
+    return state[FAMILIAR] > _FAMILIAR_FROM and len(brain.squares) > 0
 
 
 @inner_kernel
@@ -119,20 +127,25 @@ def _describe_geometry(desk: Desk, state: Floats, n: int) -> None:
 @inner_kernel
 def rank(brain: Brain, desk: Desk, n: int, serving: int, familiar: bool) -> tuple[int, int, float]:
     """Return the row to use, why, and the chance that the true gain is on the same side of the margin."""
-    net, sizes = (brain.memory_net, brain.memory_sizes) if familiar else (brain.net, brain.sizes)
-    best, best_value, staying = 0, -math.inf, -math.inf
+    knobs, units = brain.knobs, desk.units
+    net, sizes, margin, eagerness, error = brain.net, brain.sizes, knobs.margin, knobs.eagerness, knobs.error
+    if familiar:
+        net, sizes = brain.memory_net, brain.memory_sizes
+        margin, eagerness, error = knobs.memory_margin, knobs.memory_eagerness, knobs.memory_error
+    best, best_score, staying = 0, -math.inf, -math.inf
     for row in range(n):
         for at in range(sizes[0]):
-            desk.units[at] = desk.features[row, at]
-        outputs = forward(net, sizes, RELU, desk.units)
-        if desk.units[outputs + ARRIVING] > best_value:
-            best, best_value = row, desk.units[outputs + ARRIVING]
+            units[at] = desk.features[row, at]
+        outputs = forward(net, sizes, RELU, units)
+        arriving = units[outputs + ARRIVING] + eagerness * units[outputs + MOMENT + ARRIVING]
+        if arriving > best_score:
+            best, best_score = row, arriving
         if row == serving:
-            staying = desk.units[outputs + STAYING]
+            staying = units[outputs + STAYING] + eagerness * units[outputs + MOMENT + STAYING]
     if not 0 <= serving < n:
         return best, LOST if serving < 0 else WEAK, 1.0
-    excess = best_value - staying - (brain.knobs.memory_margin if familiar else brain.knobs.margin)
-    confidence = (1 + math.erf(abs(excess) / (2 * brain.knobs.error))) / 2
+    excess = best_score - staying - margin
+    confidence = (1 + math.erf(abs(excess) / (2 * error))) / 2
     if excess > 0 and best != serving:
         return best, REMEMBERED if familiar else AHEAD, confidence
     return serving, STAY, confidence

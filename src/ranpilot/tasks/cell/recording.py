@@ -94,7 +94,7 @@ def _entries(drives: Drives, trip: int, price: float, scale: float) -> Columns:
     weights = -np.expm1(-np.column_stack([step_s[:, None] / _AHEAD_S, step_m[:, None] / _AHEAD_M]))
     ahead = _means_ahead(rate, weights, steps) / MOST_EFFICIENCY
     next_speed_mps = _means_ahead(motion[:, 2:].astype(np.float32), weights[:, 1:2].copy(), steps)[:, 0, 0]
-    staying = cells.worth(rate, price, hold_s=0.5)[0][steps]
+    staying = cells.worth(rate, price)[0][steps]
     nearly_best = 1 + (staying - staying.max(axis=1, keepdims=True)) / (price + 2 + 6 * cells.interruption_s)
 
     levels = cells.table((rsrp_dbm - drives.noise_dbm - LEVEL_FLOOR_DB) / LEVEL_STEP_DB / 255)

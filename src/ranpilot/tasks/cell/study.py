@@ -25,7 +25,7 @@ from ranpilot.tasks.cell.data import locate_cells, read_reports
 from ranpilot.tasks.cell.drives import Drives
 from ranpilot.tasks.cell.equations import paper_figures
 from ranpilot.tasks.cell.learning import Trainer
-from ranpilot.tasks.cell.margins import MOST_LOSS, tune_margin
+from ranpilot.tasks.cell.margins import MOST_LOSS, tune_ranker
 from ranpilot.tasks.cell.oracle import Oracle, served_cells
 from ranpilot.tasks.cell.policies import CellPolicy
 from ranpilot.tasks.cell.scenario import disk_knobs, load_scene, simulate_drives
@@ -124,7 +124,7 @@ class CellStudy(LoopStudy):
             recipe(
                 "learned",
                 "learned",
-                "Ranks the strongest cells by the rate to come, from signal, geometry and what earlier vehicles measured.",
+                "Ranks the strongest cells by the rate to come, from signal, geometry and route memory.",
                 lambda units: self._ranker(units, remembering=True),
             ),
             recipe(
@@ -153,9 +153,15 @@ class CellStudy(LoopStudy):
             blind = self._ranker(units, remembering=False) if remembering else None
             policy = trainer.with_memory(blind) if blind else trainer.without_memory()
             rival = metrics.play(self.drives, self._a3(units)[0], trainer.tuning_trips)
-            policy = tune_margin(self.drives, policy, trainer.price(remembering), trainer.tuning_trips, rival)
+            policy = tune_ranker(
+                self.drives, policy, trainer.price(remembering=remembering), trainer.tuning_trips, rival
+            )
             brain = policy.brain
-            net = (brain.memory_net, brain.memory_sizes) if len(brain.squares) else (brain.net, brain.sizes)
+            net = (
+                (brain.memory_net, brain.memory_sizes)
+                if len(brain.memory_sizes)
+                else (brain.net, brain.sizes)
+            )
             return replace(policy, onnx=train.net_as_onnx(*net, "relu"))
 
         return self._once(f"ranker {remembering}", units, fit)
