@@ -60,18 +60,20 @@ class Codebook:
         """
         level, azimuth = np.sin(np.radians(zenith_deg)), np.radians(azimuth_deg)
         along_x = self._axis(self.n_x, level * np.cos(azimuth))
+        if self.n_y == 1:
+            return along_x
         along_y = self._axis(self.n_y, level * np.sin(azimuth))
-        return (along_y[..., :, None] * along_x[..., None, :]).reshape(*level.shape, -1)
+        return (along_y[..., :, None] * along_x[..., None, :]).reshape(*level.shape, self.n_beams)
 
     def _n_along(self, n_elements: int) -> int:
         return n_elements * self.oversampling if n_elements > 1 else 1
 
     def _axis(self, n_elements: int, cosine: Floats) -> Array:
-        steering = np.ones((*cosine.shape, n_elements), dtype=np.complex128)
-        steering[..., 1:] = np.exp(1j * np.pi * cosine)[..., None]
         n_beams = self._n_along(n_elements)
-        gains = np.fft.ifft(steering.cumprod(axis=-1), n_beams, norm="forward") / np.sqrt(n_elements)
-        return np.fft.fftshift(gains, axes=-1) if self.centred else gains
+        shift = 2 * (n_beams // 2) / n_beams if self.centred else 0.0
+        steering = np.full((*cosine.shape, n_elements), n_elements**-0.5, dtype=np.complex128)
+        steering[..., 1:] = np.exp(1j * np.pi * (cosine - shift))[..., None]
+        return np.fft.ifft(steering.cumprod(axis=-1), n_beams, norm="forward")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,18 +104,19 @@ def beam_gains_lin(rays: Rays, tx: Codebook, rx: Codebook) -> Floats:
     gains = np.empty((n_links, tx.n_beams * rx.n_beams))
     size = max(1, _CELLS_A_PIECE // max(1, n_rays * max(tx.n_beams, rx.n_beams)))
     for start in range(0, n_links, size):
-        piece = slice(start, start + size)
-        present = np.isfinite(rays.gain_db[piece])
-
-        def known(values: Floats, piece: slice = piece, present: Array = present) -> Floats:
-            return np.where(present, values[piece].astype(np.float64), 0.0)
-
-        sent = tx.response(known(rays.departure_zenith_deg), known(rays.departure_azimuth_deg))
-        heard = rx.response(known(rays.arrival_zenith_deg), known(rays.arrival_azimuth_deg))
-        heard *= (present * 10 ** (known(rays.gain_db) / 20))[..., None]
-        phase = np.radians(known(rays.phase_deg))
-        power = np.abs(sent.swapaxes(1, 2) @ (heard * np.exp(1j * phase)[..., None])) ** 2
-        unknown = np.isnan(phase).any(axis=1)
-        power[unknown] = np.abs(sent[unknown].swapaxes(1, 2)) ** 2 @ np.abs(heard[unknown]) ** 2
-        gains[piece] = power.reshape(len(power), -1)
+        piece = Rays(**{name: values[start : start + size] for name, values in vars(rays).items()})
+        gains[start : start + size] = _gains_lin(piece, tx, rx).reshape(len(piece.gain_db), -1)
     return gains
+
+
+def _gains_lin(rays: Rays, tx: Codebook, rx: Codebook) -> Floats:
+    present = np.isfinite(rays.gain_db)
+    found = Rays(**{name: values[present].astype(np.float64) for name, values in vars(rays).items()})
+    field = 10 ** (found.gain_db / 20) * np.exp(1j * np.radians(np.nan_to_num(found.phase_deg)))
+    sent, heard = (np.zeros((*present.shape, end.n_beams), dtype=np.complex128) for end in (tx, rx))
+    sent[present] = tx.response(found.departure_zenith_deg, found.departure_azimuth_deg)
+    heard[present] = rx.response(found.arrival_zenith_deg, found.arrival_azimuth_deg) * field[:, None]
+    power = np.abs(sent.swapaxes(1, 2) @ heard) ** 2
+    unknown = (present & np.isnan(rays.phase_deg)).any(axis=1)
+    power[unknown] = np.abs(sent[unknown].swapaxes(1, 2)) ** 2 @ np.abs(heard[unknown]) ** 2
+    return power

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from ranpilot.core.arrays import Floats, Ints
 from ranpilot.core.errors import InputError
@@ -73,7 +74,7 @@ def beam_data(table: Table, settings: SourceSettings) -> BeamData:
     numbers = sorted(int(match[1]) for name in table.frame if (match := POWER.fullmatch(name)))
     powers = tuple(f"power_db_{number}" for number in numbers)
     first, n_beams, best = _from_powers(table, numbers, settings) if powers else _from_labels(table, settings)
-    table.frame = table.frame.assign(beam=np.where(best >= 0, best + first, np.nan))
+    _put(table, beam=np.where(best >= 0, best + first, np.nan))
     if not (best >= 0).any():
         reasons = ", ".join(table.notes.dropped)
         raise InputError(f"No row of {table.notes.sources[0]} has a best beam to learn from ({reasons}).")
@@ -111,6 +112,10 @@ def beam_data(table: Table, settings: SourceSettings) -> BeamData:
         site=_site(table, position, settings.site),
         caveats=tuple(caveats),
     )
+
+
+def _put(table: Table, **columns: Floats) -> None:
+    table.frame = pd.DataFrame(dict(table.frame.items()) | columns, copy=False)
 
 
 def _varies(table: Table, name: str) -> bool:
@@ -181,7 +186,7 @@ def _position(table: Table, ignored: set[str]) -> tuple[str, ...]:
         if all(name in table.frame and name not in ignored for name in pair):
             if pair[0] == "lon":
                 missing = np.isnan(read_positions(table)[0][:, 0])
-                table.frame.loc[missing, list(pair)] = np.nan
+                _put(table, **{name: np.where(missing, np.nan, table.numbers(name)) for name in pair})
             if table.frame[list(pair)].notna().all(axis=1).any():
                 return pair
     return ()

@@ -1,8 +1,8 @@
-"""The paper's occupancy grid, and the obstacle features that a selector reads from any map of heights."""
+"""The values in the paper's occupancy grid, and the obstacle features that a selector reads from any map of heights."""
 
 import numpy as np
 
-from ranpilot.core.arrays import Array, Columns, Floats, Ints
+from ranpilot.core.arrays import Array, Columns, Floats
 
 GRID_SHAPE = (23, 250)
 """Cells of 1 m across and along the street."""
@@ -17,32 +17,13 @@ _ON_THE_LINE = (np.arange(32).reshape(4, 8) + 0.5) / 32
 _OWN_REACH_M = 1.5
 
 
-def occupancy_grids(boxes_m: Floats, scene: Ints, own: Ints) -> Array:
-    """Return an int8 grid for each link, of shape (links, 23, 250).
-
-    `boxes_m`, of shape (scenes, vehicles, 5), holds each vehicle's lowest x and y, highest x and y, and height;
-    NaN for none. A link is the vehicle `own` in its `scene`.
-    """
-    cells = np.rint(np.nan_to_num(boxes_m[..., :4])).clip(0, GRID_SHAPE * 2).astype(np.int64)
-    scenes = np.zeros((len(boxes_m), *GRID_SHAPE), dtype=np.int8)
-    for grid, corners, heights_m in zip(
-        scenes, cells.tolist(), np.nan_to_num(boxes_m[..., 4]).tolist(), strict=True
-    ):
-        for (x0, y0, x1, y1), height_m in zip(corners, heights_m, strict=True):
-            grid[x0:x1, y0:y1] = -int(height_m)
-    grids = scenes[scene]
-    for grid, (x0, y0, x1, y1) in zip(grids, cells[scene, own].tolist(), strict=True):
-        grid[x0:x1, y0:y1] = OWN
-    return grids
-
-
 def obstacle_columns(heights_m: Array, xy_m: Floats, site_m: Floats, area_m: Floats) -> Columns:
     """Return the tallest obstacle in patches around each user, and on each quarter of its line to the site.
 
     Parameters
     ----------
     heights_m : of shape (rows, across, along)
-        A map for each row, which covers `area_m` from (0, 0). The street runs along y.
+        A map for each row, which covers `area_m` from (0, 0). The street runs along y. Heights below 0 count as 0.
     xy_m : of shape (rows, 2)
     """
     row, shape = np.arange(len(xy_m))[:, None, None], np.array(heights_m.shape[1:])
@@ -52,7 +33,7 @@ def obstacle_columns(heights_m: Array, xy_m: Floats, site_m: Floats, area_m: Flo
         across, along = (x_m // cell_m[0]).clip(-1, shape[0]), (y_m // cell_m[1]).clip(-1, shape[1])
         inside = (across >= 0) & (across < shape[0]) & (along >= 0) & (along < shape[1]) & counted
         found = heights_m[row, (across * inside).astype(np.int64), (along * inside).astype(np.int64)]
-        return (found * inside).max(axis=2).astype(np.float64)
+        return (found * inside).max(axis=2, initial=0).astype(np.float64)
 
     x_m, y_m = xy_m.T[:, :, None, None]
     east_m, north_m = site_m[0] - x_m, site_m[1] - y_m

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ranpilot.core.arrays import Array, Floats, Ints
+from ranpilot.tasks.beam.settings import MOST_BEAMS
 
 N_RANKED = 16
 """Beams in the `top_beams` column."""
@@ -11,6 +12,7 @@ FIXED_LENGTH = 5
 MOST_CANDIDATES = 64
 COVERAGE = 0.95
 MARGIN_DB = 1.0
+_NUMERALS = [str(number) for number in range(MOST_BEAMS + 1)]
 
 
 def ranking(chances: Floats, first: Ints, length: int) -> Ints:
@@ -45,29 +47,29 @@ def grow_lists(
         gains = chances[rows[:, None], ranked]
         gains[:, 1:] *= gains[:, 1:] >= least_gain
         return ranked, gains
-    beams, gains = np.zeros_like(ranked), np.zeros(ranked.shape, dtype=chances.dtype)
-    beams[:, 0] = chosen = ranked[:, 0]
-    left, by_beam = chances, covers.T
-    gains[:, 0] = (left * by_beam[chosen]).sum(axis=1)
+    beams, gains = ranked.copy(), np.zeros(ranked.shape, dtype=chances.dtype)
+    left, misses = chances, 1 - covers[:, ranked[:, 0]].T
+    gains[:, 0] = 1 - (left * misses).sum(axis=1)
     for place in range(1, ranked.shape[1]):
-        left = left * (1 - by_beam[chosen])
+        left = left * misses
         offers = left @ covers
+        if offers.max() < least_gain:
+            break
         offers[np.arange(len(rows))[:, None], beams[rows, :place]] = -1
         gain = offers.max(axis=1)
         growing = gain >= least_gain
         if not growing.any():
             break
-        rows, left, chosen = rows[growing], left[growing], offers[growing].argmax(axis=1)
-        beams[rows, place], gains[rows, place] = chosen, gain[growing]
+        rows, left, chosen = rows[growing], left[growing], offers.argmax(axis=1)[growing]
+        beams[rows, place], gains[rows, place], misses = chosen, gain[growing], 1 - covers[:, chosen].T
     return beams, gains
 
 
 def as_text(beams: Ints, lengths: Ints | None = None) -> Array:
     """Return each row of beam numbers as text such as "17 18 16", cut to its length if one is given."""
-    lists = beams[:, : None if lengths is None else lengths.max()].tolist()
-    if lengths is not None:
-        lists = [row[:length] for row, length in zip(lists, lengths.tolist(), strict=True)]
-    return np.array([str(row)[1:-1].replace(",", "") for row in lists], dtype=object)
+    ends = [beams.shape[1]] * len(beams) if lengths is None else lengths.tolist()
+    rows = zip(beams[:, : max(ends)].tolist(), ends, strict=True)
+    return np.array([" ".join([_NUMERALS[beam] for beam in row[:end]]) for row, end in rows], dtype=object)
 
 
 def from_text(lists: Array) -> tuple[Ints, Ints]:

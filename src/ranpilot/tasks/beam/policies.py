@@ -83,9 +83,10 @@ class LastBeam(Constant):
     def key(self, rows: Columns, link: Ints, state: Floats) -> Array:
         """Return the beam that was best before each row."""
         best = best_beam(self.view.gaps_db(rows))
-        newest = np.maximum.accumulate(np.where(np.isnan(best), 0, np.arange(len(link))))
-        held = np.where((link[newest] == link) & ~np.isnan(best[newest]), best[newest], state[link, 0])
-        return earlier_rows(held[:, None], link, state)[:, 0, 0]
+        if (missing := np.isnan(best)).any():
+            newest = np.maximum.accumulate(np.where(missing, 0, np.arange(len(link))))
+            best = np.where((link[newest] == link) & ~missing[newest], best[newest], state[link, 0])
+        return earlier_rows(best[:, None], link, state)[:, 0, 0]
 
 
 class Classifier(BeamPolicy):

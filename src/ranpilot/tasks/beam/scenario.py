@@ -13,8 +13,8 @@ from ranpilot.core.random import stream
 from ranpilot.core.settings import Source
 from ranpilot.io.tables import Table
 from ranpilot.radio.arrays import Codebook
-from ranpilot.tasks.beam.canyon import trace
-from ranpilot.tasks.beam.grids import GRID_SHAPE, VEHICLE_SIZES_M, obstacle_columns, occupancy_grids
+from ranpilot.tasks.beam.canyon import occupancy_grids, trace
+from ranpilot.tasks.beam.grids import GRID_SHAPE, VEHICLE_SIZES_M, obstacle_columns
 from ranpilot.tasks.beam.powers import check_sweeps, codebooks, describe, ray_powers_db
 from ranpilot.tasks.beam.settings import CanyonSettings
 from ranpilot.tasks.beam.sources.files import Loaded, make_table
@@ -98,7 +98,7 @@ def simulate_canyon(
             "x_m": reported_m[:, 0].round(3),
             "y_m": reported_m[:, 1].round(3),
             "z_m": episode.antenna_m[:, 2].round(3),
-            **obstacle_columns(np.maximum(-grids, 0), xy_m, SITE_M[:2], np.array([WIDTH_M, LENGTH_M])),
+            **obstacle_columns(-grids, xy_m, SITE_M[:2], np.array([WIDTH_M, LENGTH_M])),
             "powers": ray_powers_db(rays, tx, rx).round(3),
             **({"grids": grids} if keep_grids else {}),
         }
@@ -137,5 +137,7 @@ def simulate(files: Sequence[Source], settings: CanyonSettings) -> pd.DataFrame:
     """Return the canyon's beam table, marked as simulated."""
     if files:
         raise InputError("simulate beam reads no files; it generates the street canyon. Leave them out.")
-    frame = canyon_table(settings).frame
-    return frame.astype({"episode": "int64", "drive": "int64", "beam": "Int64"}).assign(simulated=1)
+    frame = canyon_table(settings).frame.assign(simulated=1)
+    for name, kind in (("episode", "int64"), ("drive", "int64"), ("beam", "Int64")):
+        frame[name] = frame[name].astype(kind)
+    return frame

@@ -117,8 +117,7 @@ class View:
             gaps = LABEL_GAP_DB * (values != self._beams + self.first_beam)
         else:
             gaps = values.max(axis=1, keepdims=True) - values
-        gaps[~(gaps.max(axis=1) > gaps.min(axis=1))] = np.nan
-        return gaps
+        return np.where((gaps != gaps[:, :1]).any(axis=1, keepdims=True), gaps, np.nan)
 
     @property
     def state_size(self) -> int:

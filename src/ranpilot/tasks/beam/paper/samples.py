@@ -12,8 +12,9 @@ from ranpilot.core.random import stream
 from ranpilot.core.settings import Source, by_effort
 from ranpilot.core.study import Split
 from ranpilot.evaluate.splits import hold_out
+from ranpilot.tasks.beam.canyon import occupancy_grids
 from ranpilot.tasks.beam.data import BeamData, beam_data
-from ranpilot.tasks.beam.grids import VEHICLE_SIZES_M, occupancy_grids
+from ranpilot.tasks.beam.grids import VEHICLE_SIZES_M
 from ranpilot.tasks.beam.paper.balance import PAPER_CLASS_ROWS
 from ranpilot.tasks.beam.powers import codebooks
 from ranpilot.tasks.beam.scenario import simulate_canyon

@@ -215,5 +215,5 @@ def _grid_file(file: Path) -> tuple[Array, Columns]:
             )
         xy_m = cells * AREA_M / piece.shape[1:]
         place = dict(zip(("x_m", "y_m"), (xy_m + CORNER_M).T, strict=True))
-        parts.append(place | obstacle_columns(np.maximum(-piece, 0), xy_m, MAST_M - CORNER_M, AREA_M))
+        parts.append(place | obstacle_columns(-piece, xy_m, MAST_M - CORNER_M, AREA_M))
     return grids, concatenate(parts) | {"beam": beams @ np.array([16, 1])}

@@ -1,0 +1,180 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from pyproj import Geod
+from sklearn.tree import DecisionTreeClassifier
+
+import ranpilot
+from ranpilot.tasks.beam import lists, metrics
+from ranpilot.tasks.beam.settings import BeamSettings
+from ranpilot.tasks.beam.study import build_study, probed_beams
+from ranpilot.tasks.beam.view import local_metres
+
+KINDS = ("position", "probes", "history")
+POWERS = [f"power_db_{beam}" for beam in range(16)]
+
+
+def loss_db(frame, beams):
+    powers_db = frame[POWERS].to_numpy()
+    return powers_db.max(axis=1) - powers_db[np.arange(len(frame)), beams]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_learned_is_near_a_full_sweep(results, kind):
+    table = results[kind].table
+    assert table.loc["learned", "loss_db"] < min(0.15, table.loc[results[kind].findings.rival, "loss_db"])
+    assert table.loc["learned", "coverage"] > 0.93
+
+
+def test_the_rules_score_what_counting_by_hand_gives(drives, results):
+    probed = np.array([2, 6, 10, 14])
+    strongest = probed[drives[POWERS].to_numpy()[:, probed].argmax(axis=1)]
+    found = results["probes"].table.loc["strongest-probe"]
+    assert found["loss_db"] == pytest.approx(loss_db(drives, strongest).mean())
+    assert found["within_1db"] == pytest.approx((loss_db(drives, strongest) <= 1).mean())
+
+    late = drives.groupby("drive").cumcount().to_numpy() >= 5
+    last = np.roll(drives[POWERS].to_numpy().argmax(axis=1), 1)
+    found = results["history"].table.loc["last-beam"]
+    assert found["loss_db"] == pytest.approx(loss_db(drives, last)[late].mean())
+    assert found["top1"] == pytest.approx((loss_db(drives, last)[late] == 0).mean())
+    assert results["history"].findings.data.rows_used == late.sum()
+
+
+def test_probes_are_evenly_spaced():
+    assert probed_beams(64, 8).tolist() == list(range(4, 64, 8))
+    assert probed_beams(64, 16).tolist() == list(range(2, 64, 4))
+
+
+def test_policies_read_only_their_own_columns(results):
+    names = {kind: [spec.name for spec in results[kind].model.inputs] for kind in KINDS}
+    assert names["position"] == ["x_m", "y_m"]
+    assert names["probes"] == ["x_m", "y_m", "power_db_2", "power_db_6", "power_db_10", "power_db_14"]
+
+
+@pytest.mark.parametrize("own_sweep", [np.nan, 500.0, np.arange(16.0)])
+def test_history_never_looks_at_a_rows_own_sweep(drives, results, own_sweep):
+    changed = drives[:20].copy()
+    changed.loc[19, POWERS] = own_sweep
+    model = results["history"].model
+    pd.testing.assert_frame_equal(model.decide(changed), model.decide(drives[:20]))
+
+
+def test_history_hands_over_to_the_last_beam_until_it_has_five_sweeps(drives, results):
+    gappy = drives[:20].copy()
+    gappy.loc[10, POWERS] = np.nan
+    answer = results["history"].model.decide(gappy)
+    assert np.flatnonzero(answer["fallback"]).tolist() == [0, 1, 2, 3, 4, 11, 12, 13, 14, 15]
+    assert answer["decision"][11] == gappy.loc[9, POWERS].to_numpy().argmax()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_saved_model_decides_row_by_row_as_on_the_table(drives, results, kind, tmp_path):
+    model = ranpilot.load(results[kind].save(tmp_path / "run"))
+    whole, state = model.decide(drives[:30]), None
+    for row in range(30):
+        answer, state = model.step({spec.name: drives[spec.name][row] for spec in model.inputs}, state)
+        assert (answer["decision"][0], answer["candidates"][0]) == tuple(
+            whole.loc[row, ["decision", "candidates"]]
+        )
+        assert (
+            answer["candidates"][0].split()[0]
+            == answer["top_beams"][0].split()[0]
+            == str(answer["decision"][0])
+        )
+
+
+@given(st.sampled_from(KINDS), st.data())
+def test_any_state_and_any_input_give_a_beam(results, kind, data):
+    model = results[kind].model
+    state = data.draw(arrays(float, (1, model.state_size), elements=st.floats()))
+    values = data.draw(arrays(float, len(model.inputs), elements=st.floats()))
+    answer, _ = model.step(
+        {spec.name: value for spec, value in zip(model.inputs, values, strict=True)}, state
+    )
+    assert 0 <= answer["decision"][0] < 16
+
+
+def test_a_missing_or_far_position_goes_to_the_rule(results):
+    answer = results["position"].model.decide({"x_m": [15, np.nan, 15], "y_m": [0, 0, 9000]})
+    assert answer["fallback"].tolist() == [False, True, True]
+
+
+def test_held_out_powers_do_not_change_what_is_learned(drives):
+    settings = BeamSettings(effort="quick", probes=4)
+    first = build_study([drives], settings)
+    fold, changed = first.split.folds[0], drives.copy()
+    changed.loc[fold.test, POWERS] = changed.loc[fold.test, POWERS[::-1]].to_numpy()
+    one, other = (study.recipes()[-1].fit(fold.train) for study in (first, build_study([changed], settings)))
+    assert one.onnx == other.onnx
+    assert one.parameters == other.parameters
+
+
+def test_without_powers_the_headline_is_top1_and_lists_cover_the_label(drives):
+    best = drives[POWERS].to_numpy().argmax(axis=1)
+    labelled = drives.drop(columns=POWERS).assign(beam=best)
+    result = ranpilot.compare("beam", labelled, effort="quick", policies=["learned"], keep="learned")
+    assert result.findings.headline == "top1"
+    assert "loss_db" not in result.table
+    assert result.table.loc["learned", "top1"] > 0.75
+    assert 0.92 < result.table.loc["learned", "coverage"] < 0.99
+    assert (result.model.decide(labelled.drop(columns="beam"))["decision"] == best).mean() > 0.8
+
+
+def test_a_saved_model_and_a_users_classifier_join_the_comparison(drives, results):
+    own = {"tree": DecisionTreeClassifier(random_state=0)}
+    result = ranpilot.compare("beam", drives, model=results["probes"].model, policy=own, keep="tree")
+    assert list(result.table.index) == ["constant", "strongest-probe", "tree", "learned"]
+    assert loss_db(drives, result.model.decide(drives)["decision"]).mean() == 0
+    with pytest.raises(ranpilot.InputError, match="among 16 beams"):
+        ranpilot.compare("beam", drives.assign(power_db_16=-99.0), model=results["position"].model)
+
+
+def test_lists_are_calibrated_and_shorter_than_a_fixed_top_k(data):
+    study = build_study([data / "beam/deepsense/scenario8"], BeamSettings(effort="quick"))
+    fold = study.split.folds[0]
+    totals = study.tally(study.play(study.recipes()[-1].fit(fold.train), fold.test))
+    values = study.measure(totals)
+    assert values["coverage"] == pytest.approx(0.95, abs=0.04)  # 28 drives, each of which misses in runs
+    assert values["n_candidates"] < metrics.fixed_length(totals)
+
+
+def test_a_list_skips_a_neighbour_that_adds_nothing():
+    chances = np.array([[0.45, 0.35, 0.2, 0.0]])
+    covers = np.array([[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1.0]])
+    beams, gains = lists.grow_lists(chances, lists.ranking(chances, np.array([0]), 4), covers, 0.05)
+    assert beams[0, :2].tolist() == [0, 2]
+    np.testing.assert_allclose(gains, [[0.8, 0.2, 0, 0]])
+
+
+def test_the_fixed_length_is_interpolated():
+    near = np.array([60, 80, 100])
+    found = [metrics.fixed_length({"near": near, "covered": covered}) for covered in (50, 80, 95, 101)]
+    assert found == [1, 2, 2.75, None]
+
+
+@given(st.floats(-70, 70), st.floats(-180, 180), st.floats(0, 360))
+def test_local_metres_are_those_of_the_geodesic(lat, lon, azimuth_deg):
+    east, north, _ = Geod(ellps="WGS84").fwd(lon, lat, azimuth_deg, 200)
+    found = local_metres(np.array([east]), np.array([north]), (lon, lat), degrees=True)[0]
+    wanted = 200 * np.array([np.sin(np.radians(azimuth_deg)), np.cos(np.radians(azimuth_deg))])
+    np.testing.assert_allclose(found, wanted, atol=0.02)
+
+
+def test_the_site_is_found_in_the_middle_of_the_fan(drives):
+    wide = pd.concat(
+        [drives.assign(x_m=drives.x_m * k, y_m=drives.y_m * k, drive=drives.drive + 20 * k) for k in (1, 2)]
+    )
+    study = build_study([wide], BeamSettings())
+    assert np.hypot(*study.whole_view.site) < 3
+
+
+def test_the_report_shows_the_curves_the_lists_and_the_map(results, tmp_path, check_page):
+    folder = results["probes"].save(tmp_path / "run")
+    check_page(
+        folder / "report.html",
+        texts=["Loss against beams swept", "Candidate lists", "Beams chosen by learned"],
+    )
