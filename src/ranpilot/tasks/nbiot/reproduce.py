@@ -78,12 +78,12 @@ class _Reproduction:
         self.n_steps = by_effort(settings.effort, 150, 600, 2200)
         self.sweep_s = by_effort(settings.effort, 100.0, 200.0, 500.0)
 
-        scenario = self.cell(setup.TRAINING_SINR_DB, "training")
-        lessons = run_bandit(scenario, range((self.n_runs + 1) * N_CELLS), counts_airtime=False)
-        self.logs = lessons.logs[:-N_CELLS]
-        course, unseen = (
-            Course.of(logs, scenario.settings, faithful=True) for logs in (self.logs, lessons.logs[-N_CELLS:])
-        )
+        scenario = self.cell(setup.TRAINING_SINR_DB, "training", interval_s=setup.LOGGING_INTERVAL_S)
+        n_logs = by_effort(settings.effort, 15, 60, 120) * N_CELLS
+        lessons = run_bandit(scenario, range(n_logs + 4 * N_CELLS), counts_airtime=False)
+        self.logs = lessons.logs[:n_logs]
+        course = Course.of(self.logs, scenario.settings, faithful=True)
+        unseen = Course.of(lessons.logs[n_logs:], scenario.settings, faithful=True)
         self.training: Training = follow_protocol(course, unseen, self.n_steps)
         wide = self.cell(setup.SCORING_SINR_DB, "training")
         short = wide.changed(duration_s=100.0)
@@ -100,16 +100,13 @@ class _Reproduction:
             "paper-bandit": lessons.policy,
             "paper-smartcon": course.policy(self.training.generator),
             "paper-smartcon-literal": course.policy(course.train(course.starts, self.n_steps, literal=True)),
-            "paper-smartcon-airtime": self._teach(wide, counts_airtime=True)[0],
+            "paper-smartcon-airtime": self._teach(wide)[0],
         }
 
-    def _teach(self, scenario: Scenario, *, counts_airtime: bool) -> tuple[Grants, Sequence[Array]]:
-        """Return a SmartCon, with the logs that it learned from."""
-        logs = run_bandit(scenario, range(self.n_runs * N_CELLS), counts_airtime=counts_airtime).logs
-        if counts_airtime:
-            return useful_smartcon(logs, scenario.settings, self.n_steps, adversarial=True), logs
-        course = Course.of(logs, scenario.settings, faithful=True)
-        return course.policy(course.train(course.starts, self.n_steps)), logs
+    def _teach(self, scenario: Scenario) -> tuple[Grants, Sequence[Array]]:
+        """Return a SmartCon whose teacher counts airtime, with the logs that it learned from."""
+        logs = run_bandit(scenario, range(2 * N_CELLS), counts_airtime=True).logs
+        return useful_smartcon(logs, scenario.settings, self.n_steps, adversarial=True), logs
 
     def _run(self, policy: Grants | Slicer, scenario: Scenario, n_runs: int) -> Columns:
         """Return the outcome of each cell in some runs, with the processor time that it took."""
@@ -154,19 +151,14 @@ class _Reproduction:
         return [pictures.devices_section(by_devices), pictures.sizes_section(sizes)]
 
     def _drift_section(self) -> Section:
-        """Follow the paper's SmartCon, and one whose teacher counts airtime, through a fall in SINR."""
+        """Follow a SmartCon through a fall in SINR."""
         ranges = (setup.TRAINING_SINR_DB, setup.WEAK_SINR_DB)
+        strong, weak = (self.cell(sinr_db, "training", devices=20) for sinr_db in ranges)
         before, after = (self.cell(sinr_db, "drift", devices=20) for sinr_db in ranges)
-
-        def follow(counts_airtime: bool) -> list[drift.Window]:
-            def teach(sinr_db: tuple[float, float]) -> tuple[Grants, Sequence[Array]]:
-                return self._teach(self.cell(sinr_db, "training", devices=20), counts_airtime=counts_airtime)
-
-            return drift.follow_change(*teach(ranges[0]), (before, after), partial(teach, ranges[1]), (6, 8))
-
-        return pictures.drift_section(
-            dict(zip(pictures.SMARTCONS, run_all(follow, (False, True)), strict=True))
+        windows = drift.follow_change(
+            *self._teach(strong), (before, after), partial(self._teach, weak), (6, 8)
         )
+        return pictures.drift_section(windows)
 
     def findings(self) -> Findings:
         """Return the three columns, and the paper's figures."""
@@ -267,7 +259,7 @@ def _verdict(gains: Gains) -> str:
     faithful, useful = (_claims(gains, name) for name in pictures.SMARTCONS)
     ratios = [gains[name]["nbla"]["throughput_ratio"].value for name in pictures.SMARTCONS]
     return (
-        f"{sum(faithful)} of the paper's {len(faithful)} gains appear: SmartCon has {ratios[0]:.2f} times NBLA's "
+        f"{sum(faithful)} of the paper's {len(faithful)} gains appear: SmartCon has {ratios[0]:.2g} times NBLA's "
         f"throughput, against a published 3. With a teacher that counts airtime, {sum(useful)} appear, and it has "
         f"{ratios[1]:.2f} times."
     )
@@ -275,7 +267,12 @@ def _verdict(gains: Gains) -> str:
 
 def _claims_section(gains: Gains) -> Section:
     rows: list[list[str | float | None]] = [
-        [rival, _RATIOS[key][1], f"{claim:g}", *(f"{gains[name][rival][key].value:.3g}" for name in gains)]
+        [
+            rival,
+            _RATIOS[key][1],
+            _GAINS[0].show(claim),
+            *(_GAINS[0].show(gains[name][rival][key].value) for name in gains),
+        ]
         for rival in gains["paper-smartcon"]
         for key, claim in PUBLISHED[rival].items()
     ]
@@ -287,6 +284,7 @@ def _claims_section(gains: Gains) -> Section:
     )
     text = (
         "A reward of loss alone cannot tell a sufficient arm from a wasteful one, so the paper's bandit settles on "
-        "any arm that never fails, however many repetitions it takes. The GAN gets no reward, and copies it."
+        "any arm that never fails, however many repetitions it takes; ties are broken at random. The GAN gets no "
+        "reward and copies it, and the carrier jams."
     )
     return Section(title="The published gains", text=[text], figures=[table])

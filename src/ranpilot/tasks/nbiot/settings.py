@@ -73,6 +73,8 @@ class CellSettings(CitySettings, ColumnSettings):
             raise InputError(
                 f"--packet-bytes is {_listed(self.packet_bytes)}; give one size, or the smallest and the largest."
             )
+        if self.load is not None and self.interval_s != CellSettings.interval_s:
+            raise InputError("--load and --interval-s both set the traffic. Give one of them.")
         n_devices = self.devices * self.cells
         if n_devices > MOST_DEVICES:
             raise InputError(f"--devices times --cells is {n_devices:,}; the limit is {MOST_DEVICES:,}.")

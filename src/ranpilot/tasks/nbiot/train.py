@@ -20,7 +20,7 @@ Kind = TypeVar("Kind", bound=Grants)
 Values = Mapping[str, float]
 Axes = Mapping[str, Sequence[float]]
 
-LOSS_PRICE, TIME_PRICE = 16_000.0, 0.2
+LOSS_PRICE, TIME_PRICE = 12_000.0, 0.2
 """What a lost packet and a millisecond of delay are worth, in subframes."""
 
 NBLA_PUBLISHED = {"ack_credit": 0.2, "nack_credit": 1.8, "window_blocks": 20}
@@ -49,14 +49,14 @@ _OLLA_AXES: Axes = {
     "nack_step_db": (0.05, 0.12, 0.25, 0.5),
     "control_price": (0, 0.5),
 }
-_NOISE_DEFAULTS = {
+NOISE_DEFAULTS = {
     "report_noise_db": 2.0,
     "report_bias_db": 2.0,
     "shadowing_db": 3.0,
     "shadowing_s": 120.0,
     "fading_db": 2.0,
 }
-_PLAN_DEFAULTS = {
+PLAN_DEFAULTS = {
     "loss_price": LOSS_PRICE,
     "time_price": TIME_PRICE,
     "control_price": 0.0,
@@ -73,7 +73,7 @@ _PLAN_AXES: Axes = {
     "haste": (0.85, 1, 1.2),
 }
 _LEAST_GAIN = 0.004  # a smaller saving is as likely to be noise
-_PRICE_FACTORS = (1 / 64, 1 / 16, 1 / 4, 1, 4)
+_PRICE_FACTORS = (1 / 64, 1 / 16, 1 / 4, 1, 4, 32)
 
 
 def policy_for(
@@ -161,23 +161,28 @@ class Tuner:
         """Fit the belief to the feedback that the rival gets, then tune the plan within the rival's airtime.
 
         The price of a loss is the lowest that meets the loss limit and halves the rival's loss. Where none
-        does, it stays as high as the airtime allows, up to the price that tuning itself puts on a loss.
+        does, it is the tuned one, or a higher one if that is what it takes to get clearly ahead of the rival.
         """
         rival = self.table_olla()
+        rival_loss = self.values(rival)["packet_loss"]
         most_airtime = 0.98 * self.values(rival)["subframes_per_byte"]
-        limit = min(loss_limit, self.values(rival)["packet_loss"] / 2)
-        start = policy_for(Belief, self.settings, chooses_tones=True, **_NOISE_DEFAULTS, **_PLAN_DEFAULTS)
+        start = policy_for(Belief, self.settings, chooses_tones=True, **NOISE_DEFAULTS, **PLAN_DEFAULTS)
         policy = self.climb(fit_noise(start, log_of(rival)), _PLAN_AXES, most_airtime)
         priced = [_with(policy, loss_price=factor * LOSS_PRICE) for factor in _PRICE_FACTORS]
-        for candidate in priced:
-            values = self.values(candidate)
-            if values["packet_loss"] <= limit and values["subframes_per_byte"] <= most_airtime:
-                return candidate
-        return best(priced[-2::-1], lambda candidate: -self.cost(candidate, most_airtime))
+        tuned = best(priced[::-1], lambda candidate: -self.cost(candidate, most_airtime))
+        for limit, candidates in (
+            (min(loss_limit, rival_loss / 2), priced),
+            (0.85 * rival_loss, priced[priced.index(tuned) :]),
+        ):
+            for candidate in candidates:
+                values = self.values(candidate)
+                if values["packet_loss"] <= limit and values["subframes_per_byte"] <= most_airtime:
+                    return candidate
+        return tuned
 
     def oracle(self, learned: Belief) -> Oracle:
         """Return the plan of `learned`, told the true slow SINR and the true fading."""
-        names = ("most_tones", *_PLAN_DEFAULTS)
+        names = ("most_tones", *PLAN_DEFAULTS)
         plan = {name: learned.parameters[name] for name in names}
         return policy_for(Oracle, self.settings, fading_db=self.settings.fading_db, **plan)
 
@@ -190,7 +195,7 @@ def fit_noise(policy: Belief, log: Array) -> Belief:
     n_devices = int(log["device"].max(initial=0)) + 1
 
     def numbers(point: Array) -> dict[str, float]:
-        spreads = zip(_NOISE_DEFAULTS.items(), np.exp(point[1:]).tolist(), strict=True)
+        spreads = zip(NOISE_DEFAULTS.items(), np.exp(point[1:]).tolist(), strict=True)
         return {"report_offset_db": float(point[0])} | {name: usual * by for (name, usual), by in spreads}
 
     def surprise(point: Array) -> float:
@@ -199,6 +204,6 @@ def fit_noise(policy: Belief, log: Array) -> Belief:
         prior = float(point[0] ** 2 / 50 + point[1:] @ point[1:])  # it decides only where the log is short
         return (prior - log_likelihood(agent, arms, log, policy.start(n_devices))) / (len(log) + 1)
 
-    bounds = [(-20, 20), *[(-2.5, 2.5)] * len(_NOISE_DEFAULTS)]
+    bounds = [(-20, 20), *[(-2.5, 2.5)] * len(NOISE_DEFAULTS)]
     found = minimize(surprise, np.zeros(len(bounds)), method="SLSQP", bounds=bounds, options={"ftol": 1e-6})
     return _with(policy, **{name: round(value, 2) for name, value in numbers(found.x).items()})

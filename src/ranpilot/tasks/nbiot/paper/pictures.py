@@ -76,7 +76,13 @@ def devices_section(sweep: Sweep) -> Section:
         _lines("Throughput against GAN-DDQN (Figure 11a)", "goodput_bps", sweep, with_ddqn),
         _lines("Packet loss against GAN-DDQN (Figure 11b)", "packet_loss", sweep, with_ddqn),
     ]
-    return Section(title="Against the number of devices", figures=figures)
+    most = max(sweep["nbla"])
+    goodput_bps = {name: metrics.measure(sweep[name][most])["goodput_bps"] for name in DRAWN}
+    ratios = ", ".join(
+        f"{goodput_bps[SMARTCONS[1]] / goodput_bps[name]:.2f} times {name}'s" for name in DRAWN[:3]
+    )
+    text = f"With {most} devices, where MCS 6 is overloaded, the throughput of {SMARTCONS[1]} is {ratios}."
+    return Section(title="Against the number of devices", text=[text], figures=figures)
 
 
 def choices_section(totals: Mapping[str, Totals]) -> Section:
@@ -126,7 +132,7 @@ def sizes_section(sweeps: Mapping[int, Sweep]) -> Section:
 
     def saving(sinr_db: int, rival: str, name: str) -> str:
         spent = [metrics.measure(sweeps[sinr_db][each][500])["subframes_per_byte"] for each in (rival, name)]
-        return f"{spent[0] / spent[1]:.2f}"
+        return f"{spent[0] / spent[1]:.3g}"
 
     table = Table(
         title="A rival's subframes over SmartCon's, at 500 bytes",
@@ -181,49 +187,38 @@ def training_section(training: Training) -> Section:
     return Section(title="Training", text=[text], figures=[table, learning, timing])
 
 
-def drift_section(runs: Mapping[str, Sequence[Window]]) -> Section:
+def drift_section(windows: Sequence[Window]) -> Section:
     """Return each minute's loss and correlation around a change of channel."""
-    windows = next(iter(runs.values()))
-    minutes = np.arange(len(windows)) + 1
-    change = [(sum(not window.changed for window in windows) + 0.5, "SINR falls")]
-    losses = [
-        Series(name=name, x=minutes, y=[100 * w.packet_loss for w in run]) for name, run in runs.items()
-    ]
-    checks = [
-        Series(name=name, x=minutes, y=[w.correlation for w in run], style="points")
-        for name, run in runs.items()
-    ]
-    text = [
-        "The SINR falls from 20-45 dB to 5-15 dB. A correlation under 0.5 in a minute with a loss is an alarm."
-    ]
-    for name, run in runs.items():
-        before = [window.correlation < THRESHOLD for window in run if not window.changed]
-        stale, fresh = (
-            [w.packet_loss for w in run if w.changed and w.retrained == again] for again in (False, True)
-        )
-        sequel = (
-            f"retraining takes its loss from {np.mean(stale):.1%} to {np.mean(fresh):.1%}"
-            if fresh
-            else "none after"
-        )
-        text.append(
-            f"{name}: false alarms in {sum(before)} of {len(before)} minutes before the change; {sequel}."
-        )
+    name, minutes = SMARTCONS[1], np.arange(len(windows)) + 1
+    alarms = [window.correlation < THRESHOLD for window in windows if not window.changed]
+    stale = [window.packet_loss for window in windows if window.changed and not window.retrained]
+    fresh = [window.packet_loss for window in windows if window.retrained]
+    sequel = "No alarm follows the fall."
+    if fresh:
+        sequel = f"Retraining takes the loss from {np.mean(stale):.1%} to {np.mean(fresh):.1%}."
+    text = (
+        "The teacher counts airtime here, since the paper's jams the carrier at any SINR. The SINR falls from "
+        "20-45 dB to 0-10 dB. A correlation under 0.5 in a minute with a failed block is an alarm, and "
+        f"{sum(alarms)} of the {len(alarms)} minutes before the fall raise a false one. {sequel}"
+    )
+    change = [(len(alarms) + 0.5, "SINR falls")]
     figures = [
         Lines(
             title="Loss in each minute",
             x_label="Minute",
             y_label="Packet loss (%)",
-            series=losses,
+            series=[Series(name=name, x=minutes, y=[100 * window.packet_loss for window in windows])],
             x_marks=change,
         ),
         Lines(
             title="Correlation with a training sample",
             x_label="Minute",
             y_label="Correlation",
-            series=checks,
+            series=[
+                Series(name=name, x=minutes, y=[window.correlation for window in windows], style="points")
+            ],
             x_marks=change,
             y_marks=[(THRESHOLD, "threshold")],
         ),
     ]
-    return Section(title="The correlation check and retraining", text=text, figures=figures)
+    return Section(title="The correlation check and retraining", text=[text], figures=figures)

@@ -5,8 +5,10 @@ from ranpilot.tasks.nbiot.coverage import Coverage
 from ranpilot.tasks.nbiot.scenario import Scenario
 from ranpilot.tasks.nbiot.settings import CellSettings, ReproduceSettings
 
-TRAINING_SINR_DB, SCORING_SINR_DB, WEAK_SINR_DB = (20.0, 45.0), (5.0, 45.0), (5.0, 15.0)
+TRAINING_SINR_DB, SCORING_SINR_DB, WEAK_SINR_DB = (20.0, 45.0), (5.0, 45.0), (0.0, 10.0)
 N_CELLS, N_DEVICES = 3, 50
+LOGGING_INTERVAL_S = 30.0
+"""Traffic is light while the paper's bandit learns, or its log would hold little but expired packets."""
 
 PUBLISHED = {
     "static": {"throughput_ratio": 18, "loss_ratio": 0.41, "delay_ratio": 0.44, "subframes_ratio": 0.65},

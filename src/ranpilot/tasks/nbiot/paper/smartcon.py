@@ -17,6 +17,7 @@ from ranpilot.tasks.nbiot.steps.paper import REPORT_SCALE_DB, SIZE_SCALE_BYTES
 from ranpilot.tasks.nbiot.train import policy_for
 
 ADVERSARIAL_WEIGHT = 0.05
+_LEAST_GAP_S = 0.001  # events in one subframe would have an infinite likelihood
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Course:
             return _joined(logs, name)[order]
 
         follows = np.diff(sequence[order], prepend=-1) == 0
-        gap_s = np.diff(column("time"), prepend=0) * follows
-        mean_gap_s = max(float(gap_s.sum() / max(follows.sum(), 1)), 0.001)
+        gap_s = np.maximum(np.diff(column("time"), prepend=0), _LEAST_GAP_S) * follows
+        mean_gap_s = max(float(gap_s.sum() / max(follows.sum(), 1)), _LEAST_GAP_S)
         context = [
             column("sinr_db") / REPORT_SCALE_DB,
             np.minimum(column("queue_bytes") / SIZE_SCALE_BYTES, 1),

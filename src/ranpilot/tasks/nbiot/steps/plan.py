@@ -24,7 +24,7 @@ _NORMAL_CDF = np.array(
 )
 _LOG_TIME_PER_DB = 0.3  # how the airtime of a weak device grows as its SINR falls
 _RETRY_FALL = 0.35  # each spare attempt leaves this much of the extra cost of a failure
-_LEAST_PRICE = 40.0  # however long the queue, the packets of strong devices are worth sending
+_LEAST_BYTE_PRICE = 0.15  # however long the queue, the packets of strong devices are worth sending
 
 
 @inner_kernel
@@ -64,7 +64,8 @@ def plan(agent: Record, arms: Array, now: Record, mean_db: float, variance: floa
     level = now.level
     spread_db = math.sqrt(variance + agent.fading_db**2)
     overhead_ms = OVERHEAD_MS[level] + now.wait_ms
-    price = max(agent.loss_price * math.exp(-((now.wait_ms / 1000 / agent.shed_wait_s) ** 2)), _LEAST_PRICE)
+    price = agent.loss_price * math.exp(-((now.wait_ms / 1000 / agent.shed_wait_s) ** 2))
+    price = max(price, _LEAST_BYTE_PRICE * (now.size_bytes + MOST_BYTES))
 
     best_yield, usual_arm, usual_chance = -1.0, 0, 0.0
     for quarter in range(-2, 6):

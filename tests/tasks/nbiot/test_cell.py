@@ -1,0 +1,180 @@
+"""The simulated cell: the standard's rules hold in its log, and its draws are what they claim to be."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import ndtr
+
+from ranpilot.radio import nbiot
+from ranpilot.radio.nbiot_link import carrier_budget_db
+from ranpilot.tasks.nbiot import metrics, train
+from ranpilot.tasks.nbiot.arms import GRANT_SUBFRAMES, PERIOD_FACTORS, SEARCH_SPACE, arm_table
+from ranpilot.tasks.nbiot.coverage import Coverage
+from ranpilot.tasks.nbiot.policies import TableOlla
+from ranpilot.tasks.nbiot.scenario import Rollout, Scenario
+from ranpilot.tasks.nbiot.settings import CellSettings
+
+CELLS = st.fixed_dictionaries(
+    {
+        "seed": st.integers(0, 1000),
+        "devices": st.sampled_from([1, 10, 60]),
+        "direction": st.sampled_from(["uplink", "downlink"]),
+        "interval_s": st.sampled_from([2.0, 15.0]),
+        "traffic": st.sampled_from(["poisson", "periodic", "on-off"]),
+        "scheduler": st.sampled_from(["fifo", "proportional-fair"]),
+        "combining": st.booleans(),
+        "cells": st.sampled_from([1, 3]),
+        "duration_s": st.just(120.0),
+    }
+)
+
+
+def cell(sinr_db=None, **options):
+    options = CellSettings(**options)
+    if sinr_db is None:
+        return Scenario(options, Coverage.mixed(options.mix))
+    return Scenario(options, Coverage([np.array([carrier_budget_db(uplink=options.uplink) - sinr_db])]))
+
+
+def olla(scenario, **numbers):
+    return train.policy_for(TableOlla, scenario.settings, chooses_tones=True, **train.OLLA_DEFAULTS | numbers)
+
+
+def scores(scenario, policy):
+    return metrics.measure({key: values[0] for key, values in Rollout(scenario, 0, policy).finish().items()})
+
+
+def first_rows(log):
+    """Return each packet's device, size and arrival, from the row in which it first appears."""
+    arrival_ms = np.rint(1000 * (log["time"] + log["time_left_s"] - 30))
+    first = np.unique(np.column_stack([log["device"], arrival_ms]), axis=0, return_index=True)[1]
+    return log["device"][first], log["queue_bytes"][first], arrival_ms[first]
+
+
+@settings(max_examples=25)
+@given(CELLS, st.sampled_from([None, 3, 12]))
+def test_grants_are_valid_and_nothing_is_booked_twice(options, most_tones):
+    scenario = cell(**options)
+    uplink = scenario.settings.uplink
+    policy = olla(scenario, most_tones=most_tones * uplink) if most_tones else train.nbla(scenario.settings)
+    log = Rollout(scenario, 0, policy).log()
+    log = log[log["decision"] >= 0]
+    arms = arm_table(uplink)[log["decision"]]
+    units = np.searchsorted(nbiot.UNIT_COUNTS, arms["n_units"])
+    assert np.all(nbiot.block_bits(uplink=uplink)[arms["i_tbs"], units] > 0)
+    assert set(arms["n_rep"]) <= set(nbiot.UPLINK_REPETITIONS if uplink else nbiot.DOWNLINK_REPETITIONS)
+    assert np.all(arms["i_tbs"][arms["tones"] == 1] <= 10) and np.all(log["first_tone"] % arms["tones"] == 0)
+
+    n_ms = log["end_ms"].max(initial=0) + 1000
+    valid = np.flatnonzero(~np.isin(np.arange(n_ms) % 20, (0, 5, 9, 10, 15)))
+    up, down, listens_from = np.zeros((n_ms, 12), dtype=np.int8), np.zeros(len(valid), dtype=int), {}
+    for row, arm in zip(log, arms, strict=True):
+        level = int(row["coverage_level"])
+        length, period_ms = GRANT_SUBFRAMES[level], SEARCH_SPACE[level] * PERIOD_FACTORS[level]
+        opening, grant = np.searchsorted(
+            valid, [int(row["grant_ms"] // period_ms * period_ms), row["grant_ms"]]
+        )
+        assert valid[grant] == row["grant_ms"] >= listens_from.get(row["device"], 0)
+        assert (grant - opening) % length == 0 and grant + length <= opening + SEARCH_SPACE[level]
+        down[grant : grant + length] += 1
+        sent_ms, listens_from[row["device"]] = valid[grant + length - 1] + 1, row["end_ms"] + 3
+        n_unit_repeats = int(arm["n_units"]) * int(arm["n_rep"])
+        if uplink:
+            air_ms = n_unit_repeats * {1: 8, 3: 4, 6: 2, 12: 1}[arm["tones"]]
+            assert row["start_ms"] - sent_ms in (8, 16, 32, 64)
+            assert row["end_ms"] - row["start_ms"] == air_ms + 40 * ((air_ms - 1) // 256)
+            up[row["start_ms"] : row["end_ms"], row["first_tone"] : row["first_tone"] + arm["tones"]] += 1
+        else:
+            origin, start, end = np.searchsorted(valid, [sent_ms + 4, row["start_ms"], row["end_ms"]])
+            assert start - origin in nbiot.DOWNLINK_DELAYS[level == 2] and end - start == n_unit_repeats
+            down[start:end] += 1
+    assert up.max() <= 1 and down.max() <= 1
+
+
+@given(CELLS, st.booleans(), st.floats(0, 200))
+def test_each_packet_is_delivered_lost_or_still_queued(options, ideal, pause_s):
+    scenario = cell(ideal=ideal, **options)
+    rollout = Rollout(scenario, 0, olla(scenario))
+
+    def unsettled(tally):
+        return (tally["offered"] - sum(tally[fate] for fate in ("delivered", "failed", "late", "shed"))).sum()
+
+    paused = rollout.finish(pause_s)
+    arrival_ms = rollout.devices["arrival_ms"]
+    assert unsettled(paused) == np.sum((arrival_ms >= 20_000) & (arrival_ms < 120_000))
+    finished, unpaused = rollout.finish(), Rollout(scenario, 0, olla(scenario)).finish()
+    assert unsettled(finished) == 0
+    assert all(np.array_equal(finished[key], unpaused[key]) for key in finished)
+
+
+def test_the_ideal_carrier_fills_but_never_overflows():
+    scenario = cell(ideal=True, devices=200, interval_s=1.0, duration_s=200.0)
+    log = Rollout(scenario, 0, olla(scenario)).log()
+    log = log[log["decision"] >= 0]
+    assert 0.97 < arm_table(True)["subframes"][log["decision"]].sum() / log["end_ms"].max() <= 1
+
+
+def test_all_policies_meet_the_same_packets_and_reports():
+    scenario = cell(devices=20, duration_s=1200.0)
+    logs = [
+        Rollout(scenario, 0, policy).log() for policy in (train.static(scenario.settings), olla(scenario))
+    ]
+    assert np.array_equal(*map(first_rows, logs))
+    reports = [
+        {(row["device"], round(row["time"] - row["report_age_s"], 3)): row["sinr_db"] for row in log}
+        for log in logs
+    ]
+    shared = reports[0].keys() & reports[1].keys()
+    assert len(shared) > 200 and all(reports[0][key] == reports[1][key] for key in shared)
+
+
+@pytest.mark.parametrize(("traffic", "spread"), [("periodic", 0), ("poisson", 1), ("on-off", 2.73)])
+def test_traffic_has_its_mean_and_spread(traffic, spread):
+    scenario = cell(20, devices=5, traffic=traffic, duration_s=200_000.0)
+    device, size_bytes, arrival_ms = first_rows(Rollout(scenario, 0, train.static(scenario.settings)).log())
+    gaps_s = np.diff(arrival_ms)[np.diff(device) == 0] / 1000
+    assert gaps_s.mean() == pytest.approx(60, rel=0.07)  # three standard errors of on/off traffic
+    assert gaps_s.std() / 60 == pytest.approx(spread, rel=0.1, abs=0.001)
+    assert (size_bytes.min(), size_bytes.max()) == (100, 500)
+
+
+def test_one_block_packets_match_the_closed_form():
+    scenario = cell(
+        3,
+        devices=50,
+        interval_s=10.0,
+        packet_bytes=(120,),
+        tones=(12, 3, 1),
+        shadowing_db=0.0,
+        link_error_db=0.5,
+    )
+    found, arms = scores(scenario, train.static(scenario.settings)), arm_table(True)
+    arm = arms[(arms["tones"] == 12) & (arms["i_tbs"] == 6) & (arms["n_units"] == 10) & (arms["n_rep"] == 1)][
+        0
+    ]
+    bler = ndtr((arm["threshold_db"] + 0.5 - 3) / 2)
+    assert 0.2 < bler < 0.8 and found["bler"] == pytest.approx(bler, abs=0.01)  # 30,000 blocks
+    assert found["packet_loss"] == pytest.approx(bler**4, abs=0.01)
+    assert found["subframes_per_byte"] == pytest.approx(10 / 120 / (1 - bler), rel=0.03)
+    assert found["energy_j_per_byte"] == pytest.approx(0.545e-3 * found["subframes_per_byte"], rel=0.05)
+    combined = scores(scenario.changed(combining=True), train.static(scenario.settings))
+    crowded = scores(scenario.changed(cells=7), train.static(scenario.settings))
+    assert 10 * combined["packet_loss"] < found["packet_loss"] < crowded["packet_loss"] / 1.5
+
+
+def test_slow_fading_has_its_spread_and_memory():
+    scenario = cell(
+        20, devices=100, traffic="periodic", interval_s=120.0, packet_bytes=(10,), duration_s=24_000.0
+    )
+    log = Rollout(scenario, 0, train.static(scenario.settings)).log()
+    log = log[log["failures"] == 0]
+    shadow_db = log["true_sinr_db"][np.argsort(log["device"], kind="stable")] - 20
+    assert shadow_db.std() == pytest.approx(3, rel=0.03)
+    assert np.corrcoef(shadow_db[1:], shadow_db[:-1])[0, 1] == pytest.approx(np.exp(-1), abs=0.03)
+
+
+def test_proportional_fairness_carries_more_under_overload():
+    fifo = cell(devices=100, interval_s=5.0, duration_s=300.0)
+    fair = fifo.changed(scheduler="proportional-fair")
+    assert scores(fair, olla(fair))["goodput_bps"] > 1.3 * scores(fifo, olla(fifo))["goodput_bps"]

@@ -1,0 +1,136 @@
+"""The policies' steps, against hand-worked cases and brute force, and on inputs that make no sense."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import ndtr
+
+from ranpilot.tasks.nbiot import policies, train
+from ranpilot.tasks.nbiot.arms import arm_table
+from ranpilot.tasks.nbiot.data import load_stage
+from ranpilot.tasks.nbiot.feedback import INPUTS
+from ranpilot.tasks.nbiot.scenario import Rollout
+from ranpilot.tasks.nbiot.settings import CellSettings
+from ranpilot.tasks.nbiot.steps.agent import LOWEST_DB, OVERHEAD_MS, OWN, STEP_DB, menu_for
+
+CELL, FIXED = CellSettings(), CellSettings(fixed_tones=True)
+ARMS = arm_table(True)
+NUMBERS = train.OLLA_DEFAULTS | train.NBLA_PUBLISHED | train.NOISE_DEFAULTS | train.PLAN_DEFAULTS
+KINDS = ("Static", "Nbla", "Nanis", "TableOlla", "Bandit", "Margins", "SmartCon", "Belief")
+POLICIES = {
+    kind: train.policy_for(getattr(policies, kind), CELL, chooses_tones=True, **NUMBERS) for kind in KINDS
+}
+LEARNED = train.policy_for(policies.Belief, FIXED, **NUMBERS)
+
+
+def run(policy, state=None, *, apart=False, **columns):
+    """Decide for one device's rows, or with `apart` for one row of each of many."""
+    n_rows = max(map(np.size, columns.values()))
+    rows = {spec.name: np.full(n_rows, columns.get(spec.name, np.nan), dtype=float) for spec in INPUTS}
+    return policy.run(rows, np.arange(n_rows) * apart, state)
+
+
+def test_nbla_follows_its_published_steps():
+    def after(acks):
+        answer = run(train.nbla(CELL), ack=[np.nan, *acks], queue_bytes=500, coverage_level=0)
+        return answer["i_tbs"][-1], answer["n_rep"][-1]
+
+    assert [after([1] * n) for n in (24, 25)] == [(4, 1), (5, 1)]  # 25 credits of 0.2 reach 5
+    assert [after([0] * n) for n in (2, 3, 12, 13, 15)] == [(4, 1), (3, 1), (0, 1), (0, 2), (0, 8)]
+    assert after([0] * 15 + [1]) == (0, 4)
+    assert after([0] * 3 + [1] * 17) == (3, 2)  # 15% errors in 20 blocks
+
+
+@given(st.integers(1, 120), st.integers(40, 250), st.sampled_from([(1,), (6,), (1, 3, 6, 12)]))
+def test_the_menu_equals_a_search_of_all_arms(size_bytes, step, tones):
+    def cost(arms):
+        return (arms["subframes"] + 0.1 * (arms["span_ms"] + OVERHEAD_MS[1])) / np.minimum(
+            arms["payload_bytes"], size_bytes
+        )
+
+    usable = ARMS[(ARMS["payload_bytes"] > 0) & np.isin(ARMS["tones"], tones)]
+    sinr_db = max(LOWEST_DB + STEP_DB * step, usable["threshold_db"].min())
+    chosen = ARMS[menu_for(True, 1, tones, 0.1, 0.0)[size_bytes, step]]
+    assert chosen["threshold_db"] <= sinr_db
+    assert cost(chosen) == pytest.approx(cost(usable[usable["threshold_db"] <= sinr_db]).min())
+
+
+def test_the_belief_is_close_to_the_exact_posterior():
+    arm = int(np.flatnonzero((ARMS["tbs_bits"] == 1000) & (ARMS["tones"] == 12))[0])
+    threshold_db, state = ARMS["threshold_db"][arm], LEARNED.start(1)
+    acks = [np.nan, 0, 0, 1, 0]
+    run(
+        LEARNED,
+        state,
+        time=0,
+        sinr_db=[threshold_db + 2, *[np.nan] * 4],
+        ack=acks,
+        ack_decision=arm,
+        queue_bytes=9,
+    )
+    offset_db = np.linspace(-30, 30, 6001)
+    density = (
+        np.exp(-((offset_db - 2) ** 2) / 2 / (2**2 + 2**2)) * ndtr(offset_db / 2) * ndtr(-offset_db / 2) ** 3
+    )
+    exact_db = threshold_db + offset_db @ density / density.sum()
+    assert state[0, OWN] + state[0, OWN + 1] == pytest.approx(exact_db, abs=0.1)
+
+
+def test_the_fit_recovers_the_noise_of_the_cell():
+    options = CellSettings(
+        shadowing_db=4.0, fading_db=3.0, report_error_db=1.0, link_error_db=2.0, fixed_tones=True
+    )
+    rule = train.policy_for(policies.TableOlla, options, **train.OLLA_DEFAULTS)
+    found = train.fit_noise(LEARNED, Rollout(load_stage((), options).training, 0, rule).log()).parameters
+    truth = {"shadowing_db": 4, "fading_db": 3, "report_offset_db": 2, "report_bias_db": 1}
+    assert {name: found[name] for name in truth} == pytest.approx(truth, abs=0.5)
+
+
+def test_the_stated_confidence_is_the_share_that_is_decoded():
+    log = Rollout(load_stage((), FIXED).scoring, 0, LEARNED).log()
+    for low, high in ((0.4, 0.7), (0.7, 0.9), (0.9, 1)):
+        rows = log[(log["confidence"] > low) & (log["confidence"] <= high)]
+        assert rows["decoded"].mean() == pytest.approx(rows["confidence"].mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("policy", [LEARNED, POLICIES["TableOlla"]])
+def test_repetitions_fall_as_the_sinr_rises(policy):
+    n_rep = run(policy, apart=True, sinr_db=np.arange(-20, 10, 3), queue_bytes=120, coverage_level=2)["n_rep"]
+    assert n_rep[0] >= 16 and n_rep[-1] == 1 and np.all(np.diff(n_rep) <= 0)
+
+
+def test_later_attempts_are_more_careful():
+    answer = run(LEARNED, apart=True, sinr_db=-8, queue_bytes=300, failures=np.arange(4))
+    assert (
+        np.all(np.diff(answer["confidence"]) >= 0)
+        and answer["confidence"][0] < 0.8 < 0.97 < answer["confidence"][3]
+    )
+
+
+def test_it_sheds_hopeless_packets_and_under_overload_dear_ones():
+    def sent(**columns):
+        return (
+            run(LEARNED, apart=True, sinr_db=[5, -18], queue_bytes=400, **columns)["decision"] >= 0
+        ).tolist()
+
+    assert sent(time_left_s=30) == [True, True]
+    assert sent(time_left_s=1) == sent(time_left_s=30, cell_wait_s=2) == [True, False]
+
+
+def test_missing_and_absurd_inputs_fall_back():
+    answer = run(
+        LEARNED, apart=True, sinr_db=[0, np.nan, 999, 0, 0, 0], queue_bytes=[50, 50, 50, np.nan, -1, 0]
+    )
+    assert answer["fallback"].tolist() == [False, True, True, True, True, False]
+    assert (answer["n_rep"] > 0).tolist() == [True] * 5 + [False]
+
+
+@given(st.sampled_from(KINDS), st.data())
+def test_any_state_and_any_rows_give_a_valid_grant(kind, drawn):
+    policy, anything = POLICIES[kind], st.floats() | st.integers(-2, 200)
+    size = policy.start(1).size
+    state = np.array([drawn.draw(st.lists(anything, min_size=size, max_size=size))], dtype=float)
+    columns = {spec.name: drawn.draw(st.lists(anything, min_size=2, max_size=2)) for spec in INPUTS}
+    decision = run(policy, state, **columns)["decision"]
+    assert np.all((decision == -1) | ((decision >= 0) & (ARMS["tbs_bits"][decision] > 0)))
