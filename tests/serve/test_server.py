@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from hypothesis import given
@@ -17,7 +18,8 @@ from hypothesis import strategies as st
 from ranpilot.core.errors import InputError
 from ranpilot.serve import inference
 from ranpilot.serve.app import build_app
-from ranpilot.serve.served import Served, _to_wire
+from ranpilot.serve.batching import Batcher
+from ranpilot.serve.served import Question, Served, _to_wire
 from ranpilot.serve.server import access_token, named_models, serve
 from ranpilot.serve.settings import ServeSettings
 
@@ -162,3 +164,31 @@ def test_any_state_survives_strict_json(case, values):
     state = np.array([values])
     wire = np.array(json.loads(json.dumps(_to_wire(state).tolist(), allow_nan=False)))
     np.testing.assert_array_equal(Served("m", case("service").model)._from_wire(wire), state)
+
+
+def test_requests_that_arrive_together_are_decided_together_and_fail_alone(case, monkeypatch):
+    served = Served("m", case("service").model)
+    table = pd.DataFrame(case("service").replay.rows)[:100]
+    questions = [Question(table[start : start + 2].to_dict("list"), 2) for start in range(0, 100, 2)]
+    sizes, answer = [], Served.answer
+    monkeypatch.setattr(Served, "answer", lambda *given: sizes.append(given[1].n_rows) or answer(*given))
+
+    async def together(questions):
+        return await asyncio.gather(*map(Batcher(served).ask, questions), return_exceptions=True)
+
+    decided = [name for one in asyncio.run(together(questions)) for name in one["decision"]]
+    assert sizes == [64, 36] and decided == case("service").replay.decision[:100].tolist()
+    faulty = Question({name: ["text"] for name in table}, 1)
+    first, error, last = asyncio.run(together([questions[0], faulty, questions[1]]))
+    assert isinstance(error, InputError) and [*first["decision"], *last["decision"]] == decided[:4]
+
+
+def test_a_fault_in_a_model_is_a_500_and_the_server_lives_on(case, monkeypatch, caplog):
+    app, row = build_app({"m": case("service").model}), [1] * len(case("service").model.inputs)
+    body = json.dumps({"instances": [row]}).encode()
+    with monkeypatch.context() as patched:
+        patched.setattr(Served, "answer", lambda *_: 1 / 0)
+        assert asyncio.run(request(app, "/v1/models/m:predict", body)) == 500
+    assert (
+        "ZeroDivisionError" in caplog.text and asyncio.run(request(app, "/v1/models/m:predict", body)) == 200
+    )

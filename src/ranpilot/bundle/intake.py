@@ -1,6 +1,7 @@
 """Checks the arrays that a caller hands to a model, and blanks what the table reader would blank."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,17 +32,21 @@ class Intake:
         self._marks = np.full((max(map(len, marks), default=0), len(marks), 1), np.nan)
         for index, values in enumerate(marks):
             self._marks[: len(values), index, 0] = values
+        self._suspects = frozenset((np.inf, -np.inf, *chain(*marks)))
+        self._bounded = [
+            (index, *KNOWN[name].valid) for index, name in enumerate(self._plain) if name in KNOWN
+        ]
 
     def columns(self, rows: Mapping[str, Any]) -> tuple[Columns, int]:
         """Return a column for every input, and the number of rows."""
-        if not rows.keys() >= self.needed:
+        given = [name for name in self._plain if name in rows]
+        if len(given) < len(self.inputs) and not rows.keys() >= self.needed:
             needed = [spec.name for spec in self.inputs if not spec.optional]
             absent = next(name for name in needed if name not in rows)
             raise InputError(f"The input {absent} is missing. This model needs: {', '.join(needed)}.")
-        given = [name for name in self._plain if name in rows]
         block = self._block(given, rows)
         others = {spec.name: _column(spec, rows[spec.name]) for spec in self._others if spec.name in rows}
-        lengths = {len(values) for values in (*block[:1], *others.values())}
+        lengths = {*map(len, others.values()), *(block.shape[1:] if given else ())}
         lengths = lengths or {len(np.atleast_1d(values)) for values in rows.values()}
         if len(lengths) != 1 or 0 in lengths:
             raise self._uneven(rows)
@@ -50,11 +55,19 @@ class Intake:
             present, block = block, np.full((len(self._plain), n_rows), np.nan)
             if given:
                 block[[name in rows for name in self._plain]] = present
-        block[(block < self._low) | (block > self._high) | (block == self._marks).any(axis=0)] = np.nan
-        columns = dict(zip(self._plain, block, strict=True))
+        if n_rows > 1 or not self._is_possible(block.ravel().tolist()):
+            block[(block < self._low) | (block > self._high) | (block == self._marks).any(axis=0)] = np.nan
+        columns = dict(zip(self._plain, block, strict=False))  # asking an array for a row too many is slow
         for spec in self._others:
             columns[spec.name] = others[spec.name] if spec.name in others else spec.missing(n_rows)
         return columns, n_rows
+
+    def _is_possible(self, row: list[float]) -> bool:
+        """Say whether one row surely has nothing to blank, several times sooner than the arrays could."""
+        for index, low, high in self._bounded:
+            if row[index] < low or row[index] > high:
+                return False
+        return self._suspects.isdisjoint(row)
 
     def _block(self, names: list[str], rows: Mapping[str, Any]) -> Floats:
         """Return the named inputs as a new array of shape (names, rows)."""

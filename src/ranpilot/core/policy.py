@@ -99,38 +99,48 @@ class Policy:
 
     def start(self, n_links: int) -> Floats:
         """Return the fresh state of several links, the backup's included."""
-        return np.repeat(self._first[None, :], n_links, axis=0)
+        return self._first[None, :].repeat(n_links, axis=0)
 
     def run(self, rows: Columns, link: Ints, state: Floats | None = None) -> Columns:
         """Decide, letting the backup answer unfamiliar rows. Scoring, `predict` and `serve` all call this."""
         if state is None:
             state = self.start(int(link[-1]) + 1)
-        own = np.ascontiguousarray(state[:, : self._own_size])
+        n_rows, shared = len(link), state.shape[1] > self._own_size
+        own = np.ascontiguousarray(state[:, : self._own_size] if shared else state)
         decided = self.step(rows, link, own)
-        state[:, : self._own_size] = own
+        if own is not state:
+            state[:, : self._own_size] = own
         answer = {
             "decision": decided["decision"],
-            "confidence": np.full(len(link), np.nan),
-            "fallback": np.zeros(len(link), dtype=bool),
+            "confidence": decided["confidence"] if "confidence" in decided else np.full(n_rows, np.nan),
+            "fallback": decided["fallback"] if "fallback" in decided else np.zeros(n_rows, dtype=bool),
         } | decided
         if self.backup is None:
             return answer
-        unfamiliar = self.unfamiliar(rows, len(link)) | answer["fallback"]
-        if unfamiliar.any() or state.shape[1] > self._own_size:  # a backup with state sees every row
+        unfamiliar = self.unfamiliar(rows, n_rows) | answer["fallback"]
+        n_unfamiliar = np.count_nonzero(unfamiliar)
+        if n_unfamiliar or shared:  # a backup with state sees every row
             ruled = self.backup.run(rows, link, state[:, self._own_size :])
-            if unfamiliar.any():
+            if n_unfamiliar:
                 answer |= {
                     name: np.where(unfamiliar, ruled[name], answer[name]) for name in answer if name in ruled
                 }
-        return answer | {"fallback": unfamiliar}
+        answer["fallback"] = unfamiliar
+        return answer
 
     def unfamiliar(self, rows: Columns, n_rows: int) -> Bools:
         """Mark the rows in which a needed input is missing, or any input is far outside training."""
-        names, low, high, needed = self._limits
-        if not names:
-            return np.zeros(n_rows, dtype=bool)
-        values = np.array([rows[name] for name in names])
-        return ((values < low) | (values > high) | (np.isnan(values) & needed)).any(axis=0)
+        marked = np.zeros(n_rows, dtype=bool)
+        if n_rows == 1:  # a live decision, for which plain numbers are several times quicker than arrays
+            for name, low, high, needed in self._limits:
+                value = rows[name].item()
+                if not low <= value <= high and (needed or value == value):
+                    return ~marked
+        elif self._limits:
+            names, lows, highs, needs = zip(*self._limits, strict=True)
+            values = matrix(rows, names)
+            marked = ((values < lows) | (values > highs) | (np.isnan(values) & needs)).any(axis=1)
+        return marked
 
     def all_inputs(self) -> tuple[Input, ...]:
         """Return the inputs of the policy and of its backup, each once."""
@@ -148,11 +158,9 @@ class Policy:
         return np.concatenate(parts, dtype=np.float64)
 
     @cached_property
-    def _limits(self) -> tuple[list[str], Floats, Floats, Bools]:
-        plain = [spec for spec in self.inputs if not spec.text and spec.size == 1]
-        limits = np.array([_familiar_range(spec) for spec in plain]).reshape(-1, 2)
-        needed = np.array([not spec.optional for spec in plain], dtype=bool)
-        return [spec.name for spec in plain], limits[:, :1], limits[:, 1:], needed[:, None]
+    def _limits(self) -> list[tuple[str, float, float, bool]]:
+        plain = (spec for spec in self.inputs if not spec.text and spec.size == 1)
+        return [(spec.name, *_familiar_range(spec), not spec.optional) for spec in plain]
 
 
 def _familiar_range(spec: Input) -> tuple[float, float]:

@@ -46,6 +46,7 @@ class Served:
         roles = [Input(name=column, text=True, optional=True) for column in model.roles.series]
         roles += [Input(name=model.roles.time, unit="s", optional=True)] if model.roles.time else []
         self.inputs |= {spec.name: spec for spec in roles if spec.name not in self.inputs}
+        self.is_plain = all(spec.size == 1 for spec in model.inputs)
         self.needed = frozenset(spec.name for spec in model.inputs if not spec.optional)
         self.state_width = model.state_size and 1 + model.state_size
         self._most_links = MOST_STATE_NUMBERS // max(self.state_width, 1)
@@ -76,7 +77,8 @@ class Served:
             raise InputError(f"The request holds none of this model's inputs: {names}.")
         rows = question.rows or {"": np.zeros(question.n_rows)}  # a policy may read nothing at all
         state = None if question.state is None else self._from_wire(question.state)
-        answer, state = self.model.step(rows, state, most_links=self._most_links)
+        with np.errstate(all="ignore"):  # a client's extreme values must not fill the log with warnings
+            answer, state = self.model.step(rows, state, most_links=self._most_links)
         if self.state_width:
             answer[STATE] = _to_wire(state)
         return answer

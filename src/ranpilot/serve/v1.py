@@ -1,5 +1,6 @@
 """KServe v1: `{"instances": [...]}` in, `{"predictions": [...]}` out, and `state` beside each."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,16 @@ class Exchange:
         given = (
             _by_name(served, instances) if isinstance(instances[0], dict) else _in_order(served, instances)
         )
-        rows = {}
+        self.question = Question(given, len(instances), _state(served, content.get(STATE)))
+        if served.is_plain and {int, float}.issuperset(map(type, chain(*given.values()))):
+            return  # nothing but numbers, which every such input takes
         for name, values in given.items():
             spec = served.inputs[name]
             if spec.size > 1:
                 values = flattened(
                     name, [[None] * spec.size if row is None else row for row in values], spec.size
                 )
-            rows[name] = checked_values(spec, values, types_for(spec))
-        self.question = Question(rows, len(instances), _state(served, content.get(STATE)))
+            given[name] = checked_values(spec, values, types_for(spec))
 
     def reply(self, answer: Columns) -> tuple[bytes, int | None]:
         """Return the body, and None as it is all JSON."""
@@ -56,7 +58,7 @@ def _by_name(served: Served, instances: list[Any]) -> dict[str, list[Any]]:
             absent = ", ".join(sorted(served.needed - instance.keys()))
             raise InputError(f"Instance {index} lacks {absent}. Send null for what was not measured.")
         names.update(instance)
-    return {name: [instance.get(name) for instance in instances] for name in names}
+    return {name: [instance.get(name) for instance in instances] for name in served.inputs if name in names}
 
 
 def _in_order(served: Served, instances: list[Any]) -> dict[str, list[Any]]:
@@ -69,7 +71,7 @@ def _in_order(served: Served, instances: list[Any]) -> dict[str, list[Any]]:
             raise InputError(
                 f"Instance {index} has {len(row)} values; give {len(wanted)}, in this order: {', '.join(wanted)}."
             )
-    return {name: list(values) for name, values in zip(names, zip(*rows, strict=True), strict=False)}
+    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=False))
 
 
 def _state(served: Served, rows: Any) -> Floats | None:

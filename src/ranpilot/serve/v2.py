@@ -12,7 +12,6 @@ from ranpilot.serve.served import STATE, Question, Served
 from ranpilot.serve.tensors import from_binary, from_json, n_rows_of, to_binary
 from ranpilot.serve.values import parse_object, shown, to_json
 
-JSON_LENGTH = "inference-header-content-length"
 VERSION = "1"
 """A name stands for one model, so this is its only version."""
 _DATATYPES = {"text": "BYTES", "integer": "INT64", "number": "FP64", "boolean": "BOOL"}

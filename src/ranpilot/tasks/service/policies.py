@@ -1,6 +1,7 @@
 """How service policies decide. All share the steps around one function from features to class scores."""
 
 from functools import cached_property
+from operator import le
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ranpilot.core.arrays import Array, Bools, Columns, Floats, Ints
 from ranpilot.core.policy import Policy, matrix
 from ranpilot.learn.runtime import Predictor
-from ranpilot.tasks.service.scales import misfit, range_merit, to_scale
+from ranpilot.tasks.service.scales import from_scale, misfit, range_merit, to_scale
 from ranpilot.tasks.service.signals import n_signals, signals
 from ranpilot.tasks.service.slices import slice_and_five_qi
 
@@ -24,8 +25,8 @@ class ServicePolicy(Policy):
     The arrays hold the KPIs' scale, each class's ranges on it, and each class's share of training.
     """
 
-    def scores(self, features: Floats, scaled: Floats) -> Floats:
-        """Return scores of shape (rows, classes) that sum to 1. `scaled` holds the KPIs on their scale."""
+    def scores(self, features: Floats, kpis: Floats) -> Floats:
+        """Return scores of shape (rows, classes) that sum to 1. `kpis` holds the KPIs' own levels."""
         raise NotImplementedError
 
     def first_state(self) -> Floats:
@@ -58,9 +59,16 @@ class ServicePolicy(Policy):
         return super().unfamiliar(rows, n_rows) if self._windows is None else np.zeros(n_rows, dtype=bool)
 
     def _judge(self, features: Floats, kpis: Floats) -> tuple[Floats, Bools]:
-        scaled = to_scale(kpis, self.arrays)
-        unknown = misfit(scaled, self.arrays["extremes"]) > self.arrays["usual_misfit"]
-        return self.scores(features, scaled), unknown | np.isnan(kpis).all(axis=1)
+        scores = self.scores(features, kpis)
+        if (
+            len(kpis) == 1
+        ):  # a live row mostly fits the class that it is given, and then no other needs a look
+            low, high = self._boxes[scores.argmax()]
+            levels = kpis[0].tolist()
+            if all(map(le, low, levels)) and all(map(le, levels, high)):
+                return scores, np.zeros(1, dtype=bool)
+        unknown = misfit(to_scale(kpis, self.arrays), self.arrays["extremes"]) > self.arrays["usual_misfit"]
+        return scores, unknown | np.isnan(kpis).all(axis=1)
 
     def _decide_windows(
         self, windows: "Windows", rows: Columns, link: Ints, state: Floats
@@ -105,6 +113,12 @@ class ServicePolicy(Policy):
         )
 
     @cached_property
+    def _boxes(self) -> list[list[list[float]]]:
+        """For each class, the lowest and the highest levels that surely are not unknown."""
+        slack = 0.99 * self.arrays["usual_misfit"] * np.array([[-1], [1]])
+        return from_scale(self.arrays["extremes"].transpose(2, 0, 1) + slack, self.arrays).tolist()
+
+    @cached_property
     def _windows(self) -> "Windows | None":
         window = self.parameters["window"]
         if window is None:
@@ -117,7 +131,7 @@ class ServicePolicy(Policy):
 class Majority(ServicePolicy):
     """Always the commonest class."""
 
-    def scores(self, features: Floats, scaled: Floats) -> Floats:
+    def scores(self, features: Floats, kpis: Floats) -> Floats:
         """Return each class's share of training."""
         return np.tile(self.arrays["share"], (len(features), 1))
 
@@ -125,8 +139,9 @@ class Majority(ServicePolicy):
 class Ranges(ServicePolicy):
     """The class whose KPI ranges a row misses least; where ranges overlap, the narrowest."""
 
-    def scores(self, features: Floats, scaled: Floats) -> Floats:
+    def scores(self, features: Floats, kpis: Floats) -> Floats:
         """Return a softmax of each class's narrowness less its total miss."""
+        scaled = to_scale(kpis, self.arrays)
         merit = range_merit(
             scaled, self.arrays["ranges"], self.arrays["narrowness"], self.parameters["miss_weight"]
         )
@@ -137,7 +152,7 @@ class Ranges(ServicePolicy):
 class Classifier(ServicePolicy):
     """A learned classifier in ONNX form."""
 
-    def scores(self, features: Floats, scaled: Floats) -> Floats:
+    def scores(self, features: Floats, kpis: Floats) -> Floats:
         """Return the classifier's probabilities."""
         return self._predictor(features)
 

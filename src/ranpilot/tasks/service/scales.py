@@ -10,6 +10,11 @@ def to_scale(values: Floats, arrays: Columns) -> Floats:
     return np.arcsinh((values - arrays["pivot"]) / arrays["knee"]) / arrays["spread"]
 
 
+def from_scale(scaled: Floats, arrays: Columns) -> Floats:
+    """Undo `to_scale`."""
+    return arrays["pivot"] + arrays["knee"] * np.sinh(scaled * arrays["spread"])
+
+
 def misfit(scaled: Floats, ranges: Floats) -> Floats:
     """Return how far each row's worst KPI lies outside the ranges of the class that it fits best."""
     return _beyond(scaled, ranges).max(axis=0).min(axis=0)
