@@ -32,11 +32,12 @@ def test_power_is_gamma_distributed(antennas):
     assert stats.kstest(power, stats.gamma(antennas, scale=1 / antennas).cdf).statistic < 0.019
 
 
-def test_effective_sinr_keeps_the_mean_capacity_of_its_subbands():
-    effective = np.concatenate([faded(link, 0.1, 1000, 0, 4, 2, 10.0) for link in range(100)])
+@pytest.mark.parametrize("subbands", [3, 4, 6])
+def test_effective_sinr_keeps_the_mean_capacity_of_its_subbands(subbands):
+    effective = np.concatenate([faded(link, 0.1, 1000, 0, subbands, 2, 10.0) for link in range(100)])
     capacity = stats.gamma(2, scale=5).expect(np.log1p)
     assert np.log1p(effective).mean() == pytest.approx(capacity, abs=0.01)
-    spread = np.sqrt(stats.gamma(2, scale=5).expect(lambda x: (np.log1p(x) - capacity) ** 2) / 4)
+    spread = np.sqrt(stats.gamma(2, scale=5).expect(lambda x: (np.log1p(x) - capacity) ** 2) / subbands)
     assert np.log1p(effective).std() == pytest.approx(spread, rel=0.04)
 
 

@@ -19,12 +19,12 @@ from ranpilot.io.tables import Table, read_table
 
 N_TIME_BLOCKS = 10
 _GROUP_COLUMNS = ("group", "session", "drive", "trip", "episode", "recording", "file", "block")
-_DEVICE_COLUMNS = ("device", "ue", "imsi", "rnti", "link", "vehicle")
+DEVICE_COLUMNS = ("device", "ue", "imsi", "rnti", "link", "vehicle")
 _NEVER_A_FEATURE = re.compile(
     r"(^|_)(id|ids|oid|uid|uuid|index|idx|key|rnti|imsi|imei|pci|arfcn|earfcn|tac|port|label|labels|lab|tag|class"
     r"|target|category|timestamp|datetime|date|epoch|qci|5qi|sst)(_|$)"
     r"|^(time|row|no|nr|id\d*|seq|sample|slot|user|site|cell|service|slice|five_qi|lat|lon|x_m|y_m|unnamed.*"
-    rf"|{'|'.join(_GROUP_COLUMNS + _DEVICE_COLUMNS)})$"
+    rf"|{'|'.join(_GROUP_COLUMNS + DEVICE_COLUMNS)})$"
 )
 
 
@@ -171,7 +171,7 @@ def assign_roles(table: Table, settings: TableSettings, *, targets: Sequence[str
     series = [table.need(name, "--series") for name in settings.series]
     series = series or [found for name in before.series if (found := table.find(name))]
     if not series:
-        marks = (group, *(name for name in ("file", *_DEVICE_COLUMNS) if name in table.frame))
+        marks = (group, *(name for name in ("file", *DEVICE_COLUMNS) if name in table.frame))
         series = list(dict.fromkeys(name for name in marks if name and name != target))
     ignored = [table.need(name, "--ignore") for name in settings.ignore]
     renamed = {**before.column, **settings.column, **({"time": settings.time} if settings.time else {})}

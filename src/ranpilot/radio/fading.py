@@ -71,14 +71,20 @@ def fade(
     Sub-bands and antennas fade independently. A sub-band has the mean power of its antennas, and the
     effective SINR is that of a flat channel with the same capacity: exp(mean of ln(1 + SINR)) - 1.
     """
-    power_lin = np.empty(len(sinr_lin))
     product = np.ones(len(sinr_lin))
     for subband in range(n_subbands):
-        power_lin[:] = 0
+        power_lin = np.zeros(len(sinr_lin))
         for antenna in range(n_antennas):
             add_fading_power(key, link, subband * n_antennas + antenna, turns_per_slot, first_slot, power_lin)
         for slot in range(len(sinr_lin)):
             product[slot] *= 1 + sinr_lin[slot] * power_lin[slot] / n_antennas
+    root = n_subbands
+    while root % 2 == 0:  # square roots vectorise, and powers do not
+        root //= 2
+        for slot in range(len(product)):
+            product[slot] = math.sqrt(product[slot])
+    if root > 1:
+        for slot in range(len(product)):
+            product[slot] **= 1 / root
     for slot in range(len(sinr_lin)):
-        mean = product[slot] if n_subbands == 1 else math.exp(math.log(product[slot]) / n_subbands)
-        sinr_lin[slot] = max(mean - 1, 1e-9)
+        sinr_lin[slot] = max(product[slot] - 1, 1e-9)

@@ -109,8 +109,8 @@ def test_harq_needs_as_many_copies_as_add_up_to_the_threshold(study_of, short_db
 
 def test_feedback_is_periodic_late_and_true(study_of):
     study = study_of(cqi_noise_db=0.0, cqi_bias_db=0.0, cqi_period_slots=7, delay_slots=3, **ONE_CASE)
-    log = run_logged(study.channel, plain_policy(study.channel, "olla"), take(study.links, slice(2)), 2500)
-    assert np.array_equal(np.flatnonzero(np.isfinite(log["cqi"][0])), np.arange(3, 2500, 7))
+    log = run_logged(study.channel, plain_policy(study.channel, "olla"), take(study.links, slice(2)), 4500)
+    assert np.array_equal(np.flatnonzero(np.isfinite(log["cqi"][0])), np.arange(3, 4500, 7))
     measured = (log["sinr_db"][:, :-3:7, None] >= study.channel.carrier.cqi_edges_db).sum(axis=2)
     assert np.array_equal(log["cqi"][:, 3::7], measured)
     assert np.array_equal(log["ack"][:, 3:], log["bits"][:, :-3] > 0)
@@ -177,7 +177,7 @@ def test_mcs_falls_promptly_when_noise_rises(study_of, policies, name):
 
 @pytest.mark.parametrize("settings", [{}, {"harq": True, "tdd_pattern": "DDDSU", "burst_db": 6.0}])
 def test_python_drives_the_same_loop(study_of, settings):
-    study = study_of(links=3, slots=2300, **ONE_CASE, **settings)
+    study = study_of(links=3, slots=4300, **ONE_CASE, **settings)
     policy = plain_policy(study.channel, "olla")
     compiled, driven = study.play(policy, scored(study)), drive(study.world(scored(study)), Stepped(policy))
     for key in ("goodput_bps", "failures", "blocks", "mcs"):

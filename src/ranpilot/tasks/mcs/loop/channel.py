@@ -5,18 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from ranpilot.core.arrays import Columns, Floats, Ints
-from ranpilot.core.jit import kernel, keyed_normal, keyed_uniform
+from ranpilot.core.jit import kernel, keyed_bits, keyed_normal, keyed_uniform
 from ranpilot.core.random import seed_for
 from ranpilot.radio.fading import doppler_hz, fade
-from ranpilot.radio.units import from_db, to_db
+from ranpilot.radio.units import from_db
 from ranpilot.tasks.mcs.loop.carrier import Carrier
+from ranpilot.tasks.mcs.loop.layout import N_CQI
 from ranpilot.tasks.mcs.loop.settings import LoopSettings
 
-BLOCK_SLOTS = 2048
+BLOCK_SLOTS = 4096
 DECORRELATION_M = 37.0
 _SHADOW_SLOTS = 8  # shadowing holds this long, which is 13 cm at 120 km/h and 30 kHz
+_TABLE_BITS = 16
+_NORMAL_QUANTILES = ndtri((np.arange(2**_TABLE_BITS) + 0.5) / 2**_TABLE_BITS).astype(np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +55,7 @@ class Channel:
 
     def blocks(self, links: Columns, n_slots: int) -> Iterator[Block]:
         """Yield the links' downlink slots in order."""
-        settings, downlink = self.settings, self.carrier.downlink
+        settings, downlink, edges_db = self.settings, self.carrier.downlink, self.carrier.cqi_edges_db
         luck_key, noise_key = (seed_for(settings.seed, "link", name) for name in ("decoding", "reports"))
         slow = np.zeros((len(links["key"]), 2))
         last_report = -1
@@ -65,11 +69,10 @@ class Channel:
             report = slot // settings.cqi_period_slots
             due = np.flatnonzero(np.diff(report, prepend=last_report))
             last_report = report[-1]
-            error_db = settings.cqi_noise_db * _normals(noise_key, links["key"], slot[due])
-            measured_db = sinr_db[:, due] + links["bias_db"][:, None] + error_db
-            cqi = np.full(sinr_db.shape, -1, dtype=np.int8)
-            cqi[:, due] = np.searchsorted(self.carrier.cqi_edges_db, measured_db, side="right")
-            yield Block(slot=slot, sinr_db=sinr_db, luck=_normals(luck_key, links["key"], slot), cqi=cqi)
+            noise = _normals(noise_key, links["key"], slot[due], _NORMAL_QUANTILES)
+            cqi = _measure(sinr_db, due, links["bias_db"], settings.cqi_noise_db * noise, edges_db)
+            luck = _normals(luck_key, links["key"], slot, _NORMAL_QUANTILES)
+            yield Block(slot=slot, sinr_db=sinr_db, luck=luck, cqi=cqi)
 
     def _sinr_db(self, links: Columns, slots: Ints, slow: Floats) -> Floats:
         """Return each layer's effective SINR in consecutive slots, and move the slow processes on."""
@@ -93,16 +96,34 @@ class Channel:
             _shadow(shadow_key, key, first, settings.shadowing_db, memory[index], slow[index], row)
             branches = (settings.subbands, settings.antennas) if links["diverse"][index] else (1, 1)
             fade(fading_key, key, turns[index], first, *branches, row)
-        return to_db(sinr_lin.astype(np.float32))
+        return np.log(sinr_lin, dtype=np.float32) * (10 / math.log(10))  # NumPy vectorises log, not log10
 
 
 @kernel
-def _normals(key: int, links: Ints, slots: Ints) -> Floats:
+def _normals(key: int, links: Ints, slots: Ints, quantiles: Floats) -> Floats:
+    """Return a standard normal draw for each link and slot, from a table, which is far quicker than a formula."""
     draws = np.empty((len(links), len(slots)), dtype=np.float32)
     for row in range(len(links)):
+        link = links[row]
         for column in range(len(slots)):
-            draws[row, column] = keyed_normal(key, links[row], slots[column])
+            draws[row, column] = quantiles[
+                keyed_bits(key, link, slots[column]) >> np.uint64(64 - _TABLE_BITS)
+            ]
     return draws
+
+
+@kernel
+def _measure(sinr_db: Floats, due: Ints, bias_db: Floats, noise_db: Floats, edges_db: Floats) -> Ints:
+    """Return the CQI in the steps that are due, and -1 in the others."""
+    cqi = np.full(sinr_db.shape, -1, dtype=np.int8)
+    for link in range(len(sinr_db)):
+        for report in range(len(due)):
+            measured_db = sinr_db[link, due[report]] + bias_db[link] + noise_db[link, report]
+            n_met = 0
+            for index in range(N_CQI - 1):
+                n_met += edges_db[index] <= measured_db
+            cqi[link, due[report]] = n_met
+    return cqi
 
 
 @kernel

@@ -6,7 +6,7 @@ from ranpilot.core.arrays import Ints
 from ranpilot.core.errors import InputError
 from ranpilot.core.notes import DataNotes
 from ranpilot.core.settings import Source
-from ranpilot.evaluate.rows import arrange_table
+from ranpilot.evaluate.rows import DEVICE_COLUMNS, arrange_table
 from ranpilot.io.tables import read_table
 
 LEAST_VALUES = 4000
@@ -33,8 +33,7 @@ def read_trace(source: Source) -> tuple[Ints, DataNotes]:
     if wrong.any():
         row = int(wrong.argmax())
         raise InputError(f"{table.place(row)}: the CQI is {values[row]:g}; give whole numbers from 0 to 15.")
-    series = [name for name in ("file", "link", "device", "ue", "imsi", "rnti") if name in table.frame]
-    order = arrange_table(table, series, "time" if "time" in table.frame else "slot")[0]
+    order = arrange_table(table, DEVICE_COLUMNS, "time" if "time" in table.frame else "slot")[0]
     values, known = values[order], known[order]
     if known.sum() < LEAST_VALUES:
         raise InputError(

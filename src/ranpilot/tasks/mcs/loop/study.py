@@ -100,6 +100,7 @@ class LinkStudy(LoopStudy):
             "The policies oai and thompson, and the paper's classifiers in a closed loop, are reconstructed.",
         ]
         self._lock = Lock()
+        self._measured: CaseScores | None = None
 
     def recipes(self) -> Sequence[Recipe]:
         """Return the rules, the paper's classifiers, the learners and the oracle."""
@@ -213,7 +214,9 @@ class LinkStudy(LoopStudy):
         return sections(self.scenario, links, trials, self._case_scores(trials), scores, rival)
 
     def _case_scores(self, trials: Mapping[str, Trial]) -> CaseScores:
-        return CaseScores.of(self, self.scenario.cases, trials)
+        if self._measured is None or self._measured.trials is not trials:
+            self._measured = CaseScores.of(self, self.scenario.cases, trials)
+        return self._measured
 
     def _tuned(self, policy: LinkPolicy, axes: Axes, *, thrifty: bool = False) -> LinkPolicy:
         with self._lock:
