@@ -92,8 +92,8 @@ def cut_trips(vehicle: Array, time_s: Floats, xy_m: Floats, notes: DataNotes) ->
         return []
     index = drop(np.append(False, same_vehicle() & (np.diff(time_s[index]) == 0)), "repeated time")
     index = drop(np.append(False, jumps()) & np.append(jumps(), False), "GPS jump")
-    if n_jumps := int(jumps().sum()):
-        notes.remarks.append(f"Trips are cut at {n_jumps:,} GPS jumps, faster than {FASTEST_MPS:g} m/s.")
+    if jumps().any():
+        notes.remarks.append(f"Trips are cut at GPS jumps: moves faster than {FASTEST_MPS:g} m/s.")
     ends = ~same_vehicle() | jumps() | (np.diff(time_s[index]) > LONGEST_GAP_S)
     trips = []
     for rows in np.split(index, np.flatnonzero(ends) + 1):

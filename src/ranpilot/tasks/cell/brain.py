@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranpilot.core.arrays import Array, Floats, Ints
-from ranpilot.tasks.cell.reports import MOST_ROWS, N_HEARD, REPORT_WIDTH
+from ranpilot.tasks.cell.reports import MOST_ROWS, N_HEARD, blank_report
 
 A3, RANKER, STICKY, RESIDENCE, LONGEST_DWELL, ANN = range(6)
 """How a policy decides. From `STICKY` on, it stays until the vehicle leaves its cell's disk."""
@@ -94,7 +94,7 @@ class Desk(NamedTuple):
     def of(cls, brain: Brain) -> "Desk":
         """Return a work space that is large enough for a policy."""
         return cls(
-            report=np.empty((MOST_ROWS + 1, REPORT_WIDTH)),
+            report=blank_report(),
             known=np.empty(MOST_ROWS, np.int32),
             recalled=np.empty((N_HEARD, N_RECALLED), np.float32),
             features=np.zeros((N_HEARD, N_FEATURES), np.float32),

@@ -1,7 +1,7 @@
 """How each tunable policy trades handovers against throughput on the held-out trips."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ranpilot.core.parallel import run_all
 from ranpilot.core.policy import Policy
 from ranpilot.tasks.cell.brain import RANKER, STICKY
 from ranpilot.tasks.cell.drives import Drives
-from ranpilot.tasks.cell.margins import outcomes_of, own_knob, with_knobs
+from ranpilot.tasks.cell.margins import outcomes_of
 from ranpilot.tasks.cell.metrics import outcome_of, values_of
 from ranpilot.tasks.cell.oracle import TIE_BREAK, Oracle, best_cells
 from ranpilot.tasks.cell.policies import CellPolicy
@@ -47,17 +47,17 @@ def trade_offs(
         if isinstance(policy, Oracle):
             points[name] = run_all(lambda price: _oracle_point(drives, trips, price), _PRICES)
         elif isinstance(policy, CellPolicy) and policy.brain.kind >= STICKY:
-            varied = [
-                replace(policy, parameters=policy.parameters | {"radius_m": radius_m})
-                for radius_m in _RADII_M
-            ]
+            varied = [policy.with_knobs({"radius_m": radius_m}) for radius_m in _RADII_M]
             found = values_of_each(drives, varied, trips)
             points[name] = [
                 _point({"radius_m": radius_m}, value) for radius_m, value in zip(_RADII_M, found, strict=True)
             ]
         elif isinstance(policy, CellPolicy) and policy.brain.kind == RANKER:
-            margin = policy.parameters[own_knob(policy, "margin")]
-            varied = [with_knobs(policy, margin=margin * factor) for factor in _MARGIN_FACTORS]
+            margins = {key: value for key, value in policy.parameters.items() if key.endswith("margin")}
+            varied = [
+                policy.with_knobs({key: round(factor * margin, 6) for key, margin in margins.items()})
+                for factor in _MARGIN_FACTORS
+            ]
             outcomes = zip(varied, outcomes_of(drives, varied, trips), strict=True)
             points[name] = [_point(ranker.parameters, values_of(outcome)) for ranker, outcome in outcomes]
             savings[name] = saving(points[name][_MARGIN_FACTORS.index(1.0)], points["a3"])

@@ -132,7 +132,7 @@ def decide_reports(
     usable
         Whether each row names a cell and its level.
     """
-    first = 0
+    first = np.int64(0)
     while first < len(link):
         last, n, serving, placed, time_s = first, np.int64(0), -1, first, rows[first, 0]
         while last < len(link) and link[last] == link[first]:

@@ -16,7 +16,7 @@ from ranpilot.tasks.cell.brain import Desk
 from ranpilot.tasks.cell.channel import Channel, Near
 from ranpilot.tasks.cell.loop import Trace
 from ranpilot.tasks.cell.policies import DEGREES, METRES, CellPolicy
-from ranpilot.tasks.cell.reports import N_HEARD, key_of, to_plane
+from ranpilot.tasks.cell.reports import N_HEARD, blank_report, key_of, to_plane
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,7 +109,7 @@ class Drives:
 
     def _reports(self, policy: CellPolicy, trip: int) -> Columns:
         first, course = self.span(trip).start, self.course(policy, trip)
-        arguments = (self.channel, self.trace, self.near(), Desk.of(policy.brain).report, first, course)
+        arguments = (self.channel, self.trace, self.near(), blank_report(), first, course)
         rows = np.empty((loop.write_reports(*arguments, np.empty((0, 4))), 4))
         loop.write_reports(*arguments, rows)
         step, cell = rows[:, :2].astype(np.int64).T

@@ -1,22 +1,25 @@
 """The pictures of `compare cell`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from ranpilot.core.arrays import Ints
 from ranpilot.core.figures import Figure, Lines, Points, Section, Series, Table
 from ranpilot.core.findings import Score
 from ranpilot.core.study import Trial
 from ranpilot.tasks.cell import loop
-from ranpilot.tasks.cell.brain import REASONS, Desk
+from ranpilot.tasks.cell.brain import REASONS
 from ranpilot.tasks.cell.curves import Curves, Point
 from ranpilot.tasks.cell.drives import Drives
 from ranpilot.tasks.cell.policies import CellPolicy
-from ranpilot.tasks.cell.reports import RSRP, TAG
+from ranpilot.tasks.cell.reports import RSRP, TAG, blank_report
 
 _HANDOVERS = "Handovers a minute"
 _SHOWN_HANDOVERS = 25
 _MAP_MARGIN_M = 80.0
+_MOST_DOTS = 1500
 
 
 def trade_off_section(curves: Curves, scores: Mapping[str, Score], *, shared: bool) -> Section:
@@ -31,12 +34,9 @@ def trade_off_section(curves: Curves, scores: Mapping[str, Score], *, shared: bo
     ]
     disks = {name: points for name, points in curves.points.items() if "radius_m" in points[0]}
     close = {name: points for name, points in curves.points.items() if name not in disks}
-    floor_bps = (
-        0.99 * min(point["throughput_bps"] for name in close if name != "a3" for point in close[name])
-        if close.keys() - {"a3"}
-        else 0
-    )
-    close["a3"] = [point for point in close["a3"] if point["throughput_bps"] >= floor_bps] or close["a3"][-1:]
+    others_bps = [point["throughput_bps"] for name in close.keys() - {"a3"} for point in close[name]]
+    floor_bps = 0.99 * min([*others_bps, close["a3"][-1]["throughput_bps"]]) if others_bps else 0
+    close["a3"] = [point for point in close["a3"] if point["throughput_bps"] >= floor_bps]
     caption = (
         "Up and to the left is better. The rankers vary their margin, and the oracle its price of a handover."
     )
@@ -96,54 +96,55 @@ def _curves(title: str, curves: Mapping[str, Sequence[Point]], key: str, caption
 def trip_section(drives: Drives, name: str, policy: CellPolicy, trial: Trial) -> Section:
     """Return the map of a held-out trip with a middling number of handovers, and the reason for each of them."""
     trip = int(trial.units[np.argsort(trial.outcome["handovers"], kind="stable")[len(trial.units) // 2]])
-    span, course = drives.span(trip), drives.course(policy, trip)
-    served = course[loop.SERVED]
-    moves = np.flatnonzero((np.diff(served[:-1]) != 0) & (served[:-2] != loop.NO_CELL)) + 1
+    course = drives.course(policy, trip)
+    served = course[loop.SERVED, :-1]
+    moves = np.flatnonzero((np.diff(served) != 0) & (served[:-1] != loop.NO_CELL)) + 1
     end = moves[_SHOWN_HANDOVERS] if len(moves) > _SHOWN_HANDOVERS else len(served)
-    moves, xy_m, time_s = moves[:_SHOWN_HANDOVERS], drives.channel.xy_m[span], drives.trace.time_s[span]
-    report, rows = Desk.of(policy.brain).report, []
-    for number, at in enumerate(moves, start=1):
-        before, after = int(served[at - 1]), int(served[at])
-        full = bool(course[loop.FULL, at])
-        n = loop.fill_report(
-            drives.channel, drives.trace, drives.near(), report, span.start + int(at), before, full
-        )
-        level = dict(zip(report[:n, TAG].astype(int).tolist(), report[:n, RSRP].tolist(), strict=True))
-        cells = (drives.cell_names[before], level.get(before), drives.cell_names[after], level.get(after))
-        rows.append((number, round(time_s[at] - time_s[0], 1), *cells, REASONS[course[loop.REASON, at]]))
-    header = ("Number", "Time, s", "From", "RSRP, dBm", "To", "RSRP, dBm", "Reason")
-    figures: list[Figure] = (
-        [Table(title="Why it handed over", header=header, rows=rows, wide=True)] if rows else []
-    )
-    drawn = np.flatnonzero((served[:end] != loop.NO_CELL) & np.isfinite(xy_m[:end, 0]))[:: 1 + end // 1500]
-    if len(drawn):
-        placed = np.isfinite(xy_m[moves, 0])
-        points = (
-            Points(
-                xy_m=xy_m[drawn],
-                name="Serving cell",
-                values=drives.cell_names[served[drawn]],
-                categorical=True,
-            ),
-            Points(
-                xy_m=xy_m[moves[placed]],
-                name="Handover",
-                labels=[str(n + 1) for n in np.flatnonzero(placed)],
-                marker="event",
-            ),
-        )
-        middle_m, half_m = (
-            (xy_m[drawn].min(axis=0) + xy_m[drawn].max(axis=0)) / 2,
-            np.ptp(xy_m[drawn], axis=0) / 2,
-        )
-        half_m = np.maximum(half_m, half_m[::-1] * (1.2, 0.5)) + _MAP_MARGIN_M
-        (west, south), (east, north) = middle_m - half_m, middle_m + half_m
-        title = f"Trip {drives.vehicles[trip]}, coloured by serving cell"
-        figures.insert(
-            0, drives.city.figure(title, points=points, bounds=(west, south, east, north), wide=True)
-        )
-    text = f"The first {time_s[end - 1] - time_s[0]:.0f} s of a held-out trip under {name}."
+    moves, time_s = moves[:_SHOWN_HANDOVERS], drives.trace.time_s[drives.span(trip)]
+    figures = [*_trip_map(drives, trip, served[:end], moves), *_reasons(drives, trip, course, moves)]
+    text = f"The first {time_s[end] - time_s[0]:.0f} s of a held-out trip under {name}."
     return Section(title="One trip", text=[text], figures=figures)
+
+
+def _trip_map(drives: Drives, trip: int, served: Ints, moves: Ints) -> Iterator[Figure]:
+    xy_m = drives.channel.xy_m[drives.span(trip)][: len(served)]
+    placed = np.isfinite(xy_m[:, 0])
+    drawn = np.flatnonzero(placed & (served != loop.NO_CELL))[:: 1 + len(served) // _MOST_DOTS]
+    if len(drawn) == 0:
+        return
+    numbers = [str(number + 1) for number in np.flatnonzero(placed[moves])]
+    points = (
+        Points(
+            xy_m=xy_m[drawn], name="Serving cell", values=drives.cell_names[served[drawn]], categorical=True
+        ),
+        Points(xy_m=xy_m[moves[placed[moves]]], name="Handover", labels=numbers, marker="event"),
+    )
+    low_m, high_m = xy_m[drawn].min(axis=0), xy_m[drawn].max(axis=0)
+    middle_m, half_m = (low_m + high_m) / 2, (high_m - low_m) / 2
+    half_m = np.maximum(half_m, half_m[::-1] * (1.4, 0.5)) + _MAP_MARGIN_M  # wider than tall, like the page
+    (west, south), (east, north) = middle_m - half_m, middle_m + half_m
+    sites = drives.city.sites.take((np.abs(drives.city.sites.xy_m - middle_m) < half_m).all(axis=1))
+    title = f"Trip {drives.vehicles[trip]}, coloured by serving cell"
+    yield replace(drives.city, sites=sites).figure(
+        title, points=points, bounds=(west, south, east, north), wide=True
+    )
+
+
+def _reasons(drives: Drives, trip: int, course: Ints, moves: Ints) -> Iterator[Figure]:
+    first, report, rows = drives.span(trip).start, blank_report(), []
+    for number, at in enumerate(moves.tolist(), start=1):
+        before, after = course[loop.SERVED, at - 1 : at + 1].tolist()
+        full = bool(course[loop.FULL, at])
+        n = loop.fill_report(drives.channel, drives.trace, drives.near(), report, first + at, before, full)
+        level = {int(cell): f"{dbm:.1f}" for cell, dbm in report[:n, [TAG, RSRP]]}
+        cells = [
+            part for cell in (before, after) for part in (drives.cell_names[cell], level.get(cell, "unheard"))
+        ]
+        after_s = drives.trace.time_s[first + at] - drives.trace.time_s[first]
+        rows.append((number, f"{after_s:.1f}", *cells, REASONS[course[loop.REASON, at]]))
+    if rows:
+        header = ("Number", "Time, s", "From", "RSRP, dBm", "To", "RSRP, dBm", "Reason")
+        yield Table(title="Why it handed over", header=header, rows=rows, wide=True)
 
 
 def equations_section(scores: Mapping[str, Score]) -> Section:

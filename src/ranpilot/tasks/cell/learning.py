@@ -122,7 +122,8 @@ class Trainer:
         efficiency = self.drives.trace.efficiency[self.drives.span(trip)]
         best, rate = efficiency.max(axis=1), cells.table(efficiency)
         avoidable = (rate < OUTAGE_EFFICIENCY) & (best >= OUTAGE_EFFICIENCY)[:, None]
-        rate -= np.float32(_OUTAGE_COST * self._usual_efficiency) * avoidable
+        outage_cost = np.float32(_OUTAGE_COST * self._usual_efficiency) * avoidable
+        rate -= outage_cost
         staying, arriving = cells.worth(rate, self.price(remembering=remembering))
 
         landing = np.searchsorted(cells.time_s, cells.time_s + cells.interruption_s + TIME_SLACK_S)
@@ -131,7 +132,11 @@ class Trainer:
         features = seen.features[step, row, : N_FEATURES if remembering else N_BLIND_FEATURES]
         features[generator.random(len(step)) < (0 if remembering else _UNPLACED_SHARE), GEOMETRY] = 0
         column = cells.column_of[seen.cells[step, row]]
-        moments = [MOMENT_S * (rate[when, column] - best[step + 1]) for when in (step + 1, landing[step])]
+        # In the first moment an outage counts thrice, so that no margin holds a waiting vehicle in one.
+        moments = [
+            MOMENT_S * (rate[when, column] - 2 * outage_cost[when, column] - best[step + 1])
+            for when in (step + 1, landing[step])
+        ]
         return {
             "features": features,
             "targets": np.column_stack([staying[step, column], arriving[step, column], *moments]),

@@ -1,7 +1,6 @@
 """Tunes the ranker: the fewest handovers that safely keep tuned A3's throughput and outage."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -20,23 +19,12 @@ from ranpilot.tasks.cell.recording import Seen, watch_trip
 
 MOST_LOSS = 0.005
 """The share of tuned A3's throughput that a policy may lose and still be recommended."""
-_EAGERNESS = (1.0, 1.5, 2.0, 3.0, 6.0)
+_EAGERNESS = (0.6, 1.0, 1.5, 2.2, 3.5, 7.0)
 _MARGINS_IN_PRICES = (0.0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.2, 1.35, 1.6)
 _GAIN_GIVEN_UP, _THROUGHPUT_GIVEN_UP = 0.2, 0.01
 _MORE_OUTAGE = 0.002
 _CLEAR_GAIN, _MORE_OUTAGE_WITH_GAIN = 0.02, 0.8
 _SAFETY = 1.4  # the trips to come vary as much as those tuned on
-
-
-def own_knob(policy: CellPolicy, name: str) -> str:
-    """Return the name of a ranker's knob: that for familiar routes if it has route memory."""
-    return f"memory_{name}" if len(policy.brain.memory_sizes) else name
-
-
-def with_knobs(policy: CellPolicy, **knobs: float) -> CellPolicy:
-    """Return a ranker with another `margin` or `eagerness`; see `own_knob`."""
-    changed = {own_knob(policy, name): float(f"{value:.3g}") for name, value in knobs.items()}
-    return replace(policy, parameters=policy.parameters | changed)
 
 
 def outcomes_of(drives: Drives, policies: Sequence[CellPolicy], trips: Ints) -> list[Columns]:
@@ -92,8 +80,9 @@ def tune_ranker(drives: Drives, policy: CellPolicy, price: float, trips: Ints, r
     trips) and adds at most 0.2 points of outage, or 80% more outage for a clear gain in throughput. Of the most
     throughput that the ranker can reach, it may give up only 1%, or a fifth of the gain.
     """
+    prefix = "memory_" if len(policy.brain.memory_sizes) else ""
     policies = [
-        with_knobs(policy, eagerness=eagerness, margin=price * factor)
+        policy.with_knobs({f"{prefix}eagerness": eagerness, f"{prefix}margin": round(price * factor, 3)})
         for eagerness in _EAGERNESS
         for factor in _MARGINS_IN_PRICES
     ]

@@ -67,6 +67,10 @@ class CellPolicy(Policy):
             onnx=onnx,
         )
 
+    def with_knobs(self, knobs: Mapping[str, float]) -> "CellPolicy":
+        """Return the policy with other knobs, which the report prints."""
+        return replace(self, parameters=self.parameters | dict(knobs))
+
     def designed(self, **knobs: float) -> "CellPolicy":
         """Return the policy with more knobs that the report leaves out."""
         return replace(self, parameters=self.parameters | {"design": self.parameters["design"] | knobs})

@@ -23,7 +23,6 @@ MOST_ROWS = 512
 NO_KEY = 0.0
 
 KEY, RSRP, EAST, NORTH, TAG, FAST, SLOW, AGE, TIMER = range(9)
-REPORT_WIDTH = 9
 """The columns of a report. `TAG` is the caller's number of the row; the last four are carried in the state."""
 
 STARTED, TIME, SERVING, FAMILIAR, PLACED, X, Y, SCALE, TAIL_X, TAIL_Y = range(10)
@@ -32,6 +31,7 @@ N_TRACKED, _CELL_WIDTH = N_HEARD + 1, 5
 STATE_SIZE = _CELLS + N_TRACKED * _CELL_WIDTH
 """A link's state, which starts as zeros: its motion, then the key and last four columns of each tracked cell."""
 
+_REPORT_WIDTH = 9
 _EARTH_RADIUS_M = 6_378_137.0
 _FORGET_AFTER_S = 100.0
 _TAIL_M = 7.0
@@ -45,6 +45,11 @@ def key_of(name: str) -> float:
     """Return a cell's key: 48 bits, which a float64 holds exactly."""
     digest = hashlib.blake2b(name.encode(errors="replace"), digest_size=6).digest()
     return float(int.from_bytes(digest, "little") + 1) if name else NO_KEY
+
+
+def blank_report() -> Floats:
+    """Return room for one report, with a spare row for `add_row`."""
+    return np.empty((MOST_ROWS + 1, _REPORT_WIDTH))
 
 
 def to_plane(east: Floats, north: Floats, *, geographic: bool) -> Floats:

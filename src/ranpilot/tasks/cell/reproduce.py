@@ -56,7 +56,11 @@ _METRICS = (
 )
 TABLE_6 = {
     **dict.fromkeys(("top1", "sensitivity", "precision", "f_score"), 0.888571),
-    "accuracy": 0.999039, "specificity": 0.999518, "g_mean": 0.942413, "rmse": 0.0157, "mae": 0.00024683,
+    "accuracy": 0.999039,
+    "specificity": 0.999518,
+    "g_mean": 0.942413,
+    "rmse": 0.0157,
+    "mae": 0.00024683,
 }
 # Each figure's key, its axis, and the paper's change of ANN-CS against max RSSI and against HO-RTP.
 _FIGURES = {
@@ -79,7 +83,7 @@ class _Fitted:
 
 
 def table_6(totals: Totals, n_cells: int) -> dict[str, float]:
-    """Return the paper's equations 3 to 10. It scores each cell's yes or no, so one wrong row is two wrong outputs."""
+    """Return the paper's equations 3 to 10. Each cell has a yes or no, so a wrong row is two wrong outputs."""
     top1 = totals["right"] / totals["rows"]
     wrong_outputs, specificity = 2 * (1 - top1) / n_cells, 1 - (1 - top1) / max(n_cells - 1, 1)
     return dict.fromkeys(("top1", "sensitivity", "precision", "f_score"), top1) | {
@@ -101,7 +105,7 @@ def reproduce(files: Sequence[Source], settings: ReproduceSettings) -> Findings:
     if len(rows.label) < _FEWEST_ROWS or len(driven) < 2:
         raise InputError(
             f"Vehicles move within {settings.disk_radius_m:g} m of a site for only {len(rows.label)} s of "
-            f"{len(driven)} trips; the paper's labels need {_FEWEST_ROWS} s of two. Give more trips, or a larger --radius-m."
+            f"{len(driven)} trips; the labels need {_FEWEST_ROWS} s of two. Give more trips, or a larger --radius-m."
         )
     rows.inputs[:, 3] = generator.uniform(SPEEDS_KMH[0], SPEEDS_KMH[-1], len(rows.label)) / 3.6
     random_rows = generator.permutation(len(rows.label)) < round(_TEST_SHARE * len(rows.label))
@@ -120,13 +124,13 @@ def reproduce(files: Sequence[Source], settings: ReproduceSettings) -> Findings:
     n_cells, n_test = len(np.unique(rows.label)), int(random_rows.sum())
     return Findings(
         verdict=(
-            f"Ten neurons name the right cell for {top1['paper-ann', 'rows']:.1%} of random rows (published: 88.9%), and "
-            f"a wider net for {top1['wide-ann', 'rows']:.1%}. ANN-CS changes the handovers of sticky max RSSI by "
+            f"Ten neurons are right on {top1['paper-ann', 'rows']:.1%} of random rows (published: 88.9%), and "
+            f"a wider net on {top1['wide-ann', 'rows']:.1%}. ANN-CS changes the handovers of sticky max RSSI by "
             f"{changes['eq12_handovers'][0]:+.0%} (published: −33%), and the throughput of tuned A3 by "
             f"{changes['throughput_mbps'][2]:+.0%}."
         ),
         caveats=[
-            "The paper's Los Angeles cells and vehicles are not available; the sites and trips below stand in, and the "
+            "The paper's Los Angeles cells and vehicles are not available; those below stand in, and the "
             "channel is simulated.",
             f"Reconstructed: the radius of {settings.disk_radius_m:g} m, HO-RTP, a max RSSI that chooses only on leaving "
             "a cell, and training by Adam on cross-entropy where the paper takes 14 days of Levenberg-Marquardt.",
@@ -136,7 +140,7 @@ def reproduce(files: Sequence[Source], settings: ReproduceSettings) -> Findings:
         split=SplitNotes(
             by="trip",
             n_groups=len(held_trips),
-            text=f"The paper's protocol trains on {len(rows.label) - n_test:,} random rows (5% of them watch for "
+            text=f"The paper trains on {len(rows.label) - n_test:,} random rows (5% of them watch for "
             f"overfitting) and tests on {n_test:,}, among {n_cells:,} cells. The held-out column tests on "
             f"{len(held_trips):,} whole trips.",
         ),
@@ -292,7 +296,7 @@ def _speed_section(
         wide=True,
     )
     text = (
-        f"Held-out routes are driven for {settings.duration_s:g} s at each speed. ANN-CS is the net that never saw them, "
+        f"Held-out routes are driven for {settings.duration_s:g} s at each speed. ANN-CS never saw them, "
         "and chooses among the cells in range. Tuned A3, which the paper leaves out, shows what the handovers buy."
     )
     figures = [lines(title, key, label) for title, (key, label, _) in _FIGURES.items()]

@@ -13,13 +13,12 @@ from ranpilot.tasks.cell.drives import Drives
 from ranpilot.tasks.cell.loop import NO_CELL, Trace, delivering_s, fill_report, move, true_efficiency
 from ranpilot.tasks.cell.metrics import outcome_of
 from ranpilot.tasks.cell.reports import (
-    MOST_ROWS,
     N_TRACKED,
-    REPORT_WIDTH,
     RSRP,
     SPEED,
     STATE_SIZE,
     TAG,
+    blank_report,
     offset_m,
     track_motion,
     track_time,
@@ -60,7 +59,7 @@ class CellWorld:
             np.zeros((len(trips), STATE_SIZE)),
             np.empty((len(_HEARD), len(trips), N_TRACKED)),
         )
-        self._work = (drives.channel, drives.trace, drives.near(), np.empty((MOST_ROWS + 1, REPORT_WIDTH)))
+        self._work = (drives.channel, drives.trace, drives.near(), blank_report())
         self._at = 0
         self._advance(np.empty(0, dtype=np.int64))
 

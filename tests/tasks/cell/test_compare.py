@@ -1,0 +1,228 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ranpilot
+from ranpilot.core.errors import InputError, ModelError
+from ranpilot.core.recordings import run_recordings
+from ranpilot.tasks.cell.margins import outcomes_of
+from ranpilot.tasks.cell.metrics import play, values_of
+from ranpilot.tasks.cell.recording import watch_trip
+from ranpilot.tasks.cell.settings import CellSettings
+from ranpilot.tasks.cell.study import build_study
+from ranpilot.tasks.cell.world import build_world
+
+SMALL = {"effort": "quick", "vehicles": 50, "duration_s": 60}
+TINY = {"effort": "quick", "policies": "learned"}
+
+
+def value(result, policy, key):
+    return result.findings.policies[policy].metrics[key].value
+
+
+@pytest.fixture(scope="module")
+def result():
+    return ranpilot.compare("cell", keep="learned", **SMALL)
+
+
+@pytest.fixture(scope="module")
+def folder(result, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cell") / "run"
+    result.save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return ranpilot.load(folder)
+
+
+@pytest.fixture(scope="module")
+def reports():
+    return ranpilot.simulate("cell", vehicles=12, duration_s=20)
+
+
+@pytest.fixture(scope="module")
+def study():
+    return build_study([], CellSettings(**SMALL))
+
+
+def test_learned_sheds_handovers_and_the_papers_policies_are_ruled_out(result):
+    scores = result.findings.policies
+    assert value(result, "learned", "handovers_per_min") < 0.75 * value(result, "a3", "handovers_per_min")
+    assert value(result, "learned", "throughput_bps") > 0.99 * value(result, "a3", "throughput_bps")
+    assert max(scores, key=lambda name: value(result, name, "throughput_bps")) == "oracle"
+    assert all("throughput" in scores[name].objection for name in ("longest-dwell", "paper-ann", "ho-rtp"))
+    assert set(scores["a3"].parameters) == {"filter_coefficient", "hysteresis_db", "time_to_trigger_ms"}
+
+
+def test_the_report_is_whole(folder, check_page):
+    check_page(folder / "report.html", texts=["timeToTrigger", "Why it handed over", "Equations 11 to 22"])
+    details = json.loads((folder / "results.json").read_text())["details"]
+    assert {"a3", "learned", "oracle", "longest-dwell"} <= set(details["curves"])
+
+
+@pytest.mark.parametrize("name", ["max-rssi", "max-rssi-sticky", "ho-rtp", "longest-dwell", "paper-ann"])
+def test_a_policys_step_repeats_the_closed_loop(study, name):
+    policy = next(recipe for recipe in study.recipes() if recipe.name == name).fit(
+        study.split.folds[0].train[:8]
+    )
+    replay = study.replay(policy)
+    assert len(set(replay.decision)) > 5
+    assert np.array_equal(run_recordings(policy, replay.rows, replay.link)["decision"], replay.decision)
+
+
+def test_tuning_scores_what_the_closed_loop_does(study, model):
+    test = study.split.folds[0].test
+    quick, real = (
+        values_of(outcomes_of(study.drives, [model.policy], test)[0]),
+        values_of(play(study.drives, model.policy, test)),
+    )
+    assert quick["throughput_bps"] == pytest.approx(real["throughput_bps"], rel=1e-3)
+    assert quick["handovers_per_min"] == pytest.approx(real["handovers_per_min"], rel=0.03)
+
+
+def test_memory_holds_no_scored_trip_and_does_not_fit_another_channel(study, model):
+    test, other = study.split.folds[0].test, build_study([], CellSettings(**SMALL, channel="paper"))
+    assert not set(test) & set(model.policy.arrays["entries"][:, -1].astype(int))
+    here, there = (
+        np.mean([watch_trip(drives, model.policy.brain, trip).familiar for trip in test])
+        for drives in (study.drives, other.drives)
+    )
+    assert here > 0.5
+    assert there < 0.05
+
+
+def test_decisions_depend_on_neither_row_order_nor_pieces(model, reports):
+    whole = model.decide(reports)
+    shuffled = model.decide(reports.sample(frac=1, random_state=0)).sort_index()
+    assert whole["decision"].equals(shuffled["decision"])
+    assert not whole["fallback"].any()
+    assert whole["confidence"].between(0.5, 1).all()
+    state, one = None, reports[reports["vehicle"] == "3"]
+    for _, rows in one.groupby("time"):
+        answer, state = model.step({name: rows[name].to_numpy() for name in rows}, state)
+        state = json.loads(json.dumps(state.tolist()))
+        assert answer["decision"].tolist() == whole["decision"][rows.index].tolist()
+
+
+def test_the_model_knows_where_its_cells_stand(model, reports):
+    bare = reports.drop(columns=["cell_x_m", "cell_y_m"])
+    assert model.decide(bare)["decision"].equals(model.decide(reports)["decision"])
+
+
+@pytest.mark.parametrize("place", [{"lat": 60.17, "lon": 24.94}, {"x_m": 5e5, "y_m": 7e6}, {}])
+def test_among_strange_cells_it_leaves_a_weak_one_and_keeps_a_strong_one(model, place):
+    for serving, decision in (([1, 0], "east"), ([0, 1], "east")):
+        rows = {"time": [0, 0], "cell": ["west", "east"], "rsrp_dbm": [-118, -80], "serving": serving}
+        answer = model.decide(rows | {name: [value] * 2 for name, value in place.items()})
+        assert answer["decision"].tolist() == [decision] * 2
+        assert answer["fallback"].tolist() == [not place] * 2
+
+
+def test_any_state_gives_a_heard_cell(model, reports):
+    rows, generator = (
+        {name: values.to_numpy() for name, values in reports.head(8).items()},
+        np.random.default_rng(0),
+    )
+    for _ in range(200):
+        state = generator.choice(
+            [0, 1, -1, 7.5, 1e9, -1e15, np.nan, np.inf],
+            model.state_size,
+            p=[0.3, 0.3, *[0.1] * 3, 0.096, 0.002, 0.002],
+        )
+        assert model.step(rows, state)[0]["decision"][0] in rows["cell"]
+
+
+def test_a_damaged_memory_is_refused(model):
+    arrays = model.policy.arrays | {"cells": model.policy.arrays["cells"][:-1]}
+    with pytest.raises(ModelError, match="damaged"):
+        replace(model.policy, arrays=arrays).brain  # noqa: B018
+
+
+def test_a_saved_model_works_in_another_city(folder):
+    other = ranpilot.compare("cell", model=folder, seed=5, **SMALL | {"vehicles": 25})
+    assert value(other, "learned", "handovers_per_min") < value(other, "a3", "handovers_per_min")
+    assert value(other, "learned", "throughput_bps") > 0.98 * value(other, "a3", "throughput_bps")
+
+
+def test_a_table_of_reports_trains_a_model_whatever_the_jobs(reports, tmp_path):
+    on_globe = reports[["vehicle", "time", "cell", "rsrp_dbm"]].assign(
+        lat=60 + reports["y_m"] / 111e3, lon=25 + reports["x_m"] / 55e3
+    )
+    one, two = (ranpilot.compare("cell", on_globe, keep="learned", jobs=jobs, **TINY) for jobs in (1, 2))
+    one.save(tmp_path / "run")
+    assert one.findings.as_json()["policies"] == two.findings.as_json()["policies"]
+    assert one.findings.data.rows_used == len(reports)
+    assert not ranpilot.load(tmp_path / "run").simulated
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda rows: rows[rows["serving"] == 1], "nothing to choose"),
+        (lambda rows: rows.drop(columns="rsrp_dbm"), "no column 'rsrp_dbm'"),
+        (lambda rows: rows.assign(time=rows["time"].round()), "several levels"),
+        (lambda rows: rows.assign(time=rows["time"] * 1000), "two reports within"),
+    ],
+)
+def test_unusable_reports_are_refused_with_the_cause(reports, change, cause):
+    with pytest.raises(InputError, match=cause):
+        ranpilot.compare("cell", change(reports))
+
+
+def test_a_single_site_and_a_parked_vehicle_keep_the_rule(tmp_path):
+    sites = pd.DataFrame({"x_m": [1000.0], "y_m": [1000.0]})
+    trips = pd.DataFrame({"vehicle": "parked", "time": np.arange(60), "x_m": 1020.0, "y_m": 1000.0})
+    found = ranpilot.compare("cell", sites=sites, trips=trips, effort="quick")
+    found.save(tmp_path / "run")
+    assert found.recommended == "a3"
+    assert {value(found, name, "handovers_per_min") for name in found.findings.policies} == {0}
+    with pytest.raises(InputError, match="outside coverage"):
+        ranpilot.compare("cell", sites=sites, trips=trips.assign(x_m=3000.0))
+    with pytest.raises(InputError, match="coordinate systems are mixed"):
+        ranpilot.compare(
+            "cell",
+            sites=sites,
+            trips=trips.rename(columns={"x_m": "lon", "y_m": "lat"}).assign(lat=42.0, lon=-71.0),
+        )
+
+
+class Strongest:
+    def decide(self, observation):
+        levels = np.nan_to_num(observation["rsrp_dbm"], nan=-999)
+        return (levels + 0.01 * (observation["serving"] == 1)).argmax(axis=1)
+
+
+@pytest.mark.parametrize("share_cells", [False, True])
+def test_a_users_policy_meets_the_same_world(share_cells):
+    settings = CellSettings(vehicles=10, duration_s=20, interruption_s=0.25, share_cells=share_cells)
+    study, trips = build_study([], settings), np.arange(5)
+    own, built_in = (
+        study.play(recipe.fit(trips), trips) for recipe in (study.adopt("own", Strongest), study.recipes()[0])
+    )
+    assert own["handovers"].sum() > 0
+    assert {name: values.tolist() for name, values in own.items()} == {
+        name: values.tolist() for name, values in built_in.items()
+    }
+
+
+def test_rewards_add_up_to_the_throughput():
+    world, total = build_world(CellSettings(duration_s=10), 3, seed=1), np.zeros(3)
+    while not world.done:
+        total += world.act(Strongest().decide(world.observe())[:, None])
+    assert total * 500e6 == pytest.approx(world.outcome()["bits"])
+
+
+def test_reproduce_gives_the_table_and_the_figures(tmp_path):
+    found = ranpilot.reproduce("cell", effort="quick", vehicles=15, duration_s=100, radius_m=200)
+    found.save(tmp_path / "run")
+    score, by_speed = found.findings.policies["paper-ann"], found.findings.details["by_speed"]
+    assert score.metrics["accuracy"].value > score.metrics["top1"].value > 0.5
+    assert score.published["sensitivity"] == 0.888571
+    handovers = {name: [figures["eq12_handovers"] for figures in by_speed[name]] for name in by_speed}
+    assert handovers["longest-dwell"][0] < handovers["longest-dwell"][-1]
+    assert sum(handovers["longest-dwell"]) < sum(handovers["max-rssi-sticky"])
