@@ -64,18 +64,23 @@ def train(case, policy, folder, effort):
 
 
 def microseconds(work, n_calls):
-    work()
-    return time_call(lambda: [work() for _ in range(n_calls)], repeats=7).cpu_s / n_calls * 1e6
+    """Return a call's CPU time in the quickest of many short runs."""
+
+    def run():
+        for _ in range(n_calls):
+            work()
+
+    return time_call(run, repeats=100).cpu_s / n_calls * 1e6
 
 
 def measure(case, policy, folder, effort):
     row, pipeline = train(case, policy, folder, effort)
     model = ranpilot.load(folder)
-    ours = microseconds(lambda: model.decide(row), 300)
+    ours = microseconds(lambda: model.decide(row), 30)
     peer = ["", ""]
     if policy in CASES[case][3]:
         features = np.ones((1, pipeline.n_features_in_))
-        theirs = microseconds(lambda: pipeline.predict(features), 20)
+        theirs = microseconds(lambda: pipeline.predict(features), 3)
         peer = [theirs, theirs / ours]
     command = [
         sys.executable,

@@ -9,7 +9,7 @@ from harness import RANPILOT, ROOT, print_table, time_command
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=4, help="seeds for each of the example's four speeds")
+    parser.add_argument("--seeds", type=int, default=8, help="seeds for each of the example's four speeds")
     n_seeds = parser.parse_args().seeds
     example = (ROOT / "examples/speeds.toml").read_text()
     with tempfile.TemporaryDirectory() as scratch:

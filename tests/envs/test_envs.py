@@ -67,6 +67,7 @@ def test_a_batch_earns_what_a_policy_class_earns_in_the_world(task):
         named = batch.named(observations)
         for name, values in world.observe().items():
             np.testing.assert_allclose(named[name], values, rtol=1e-6)
+        np.testing.assert_array_equal(envs.as_vector(world.observe()), observations)
         action = agent.decide(named)
         observations, reward, _, truncated, _ = batch.step(action)
         np.testing.assert_array_equal(reward, world.act(action.astype(int).reshape(3, -1)))

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ import pytest
 import ranpilot
 from ranpilot import InputError
 from ranpilot.workflows import sweep as sweeping
+from ranpilot.workflows import sweep_workers
 from ranpilot.workflows.sweep_jobs import Packer, execute
 from ranpilot.workflows.sweep_plan import read_plan
 
@@ -231,6 +233,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(local, study):
         finally:
             hold.unlink()
         assert running.result(300).table.equals(local.table)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(study, monkeypatch):
+    monkeypatch.setattr(sweep_workers, "_CONNECT_S", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="No Dask scheduler answers at"):
+            ranpilot.sweep(study, scheduler=f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
 
 
 @pytest.mark.parametrize(

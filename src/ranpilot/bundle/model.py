@@ -103,9 +103,9 @@ class Model:
             return self.policy.run(columns, np.zeros(n_rows, dtype=np.int64), state), state
         if state is not None:
             state = np.array(state, dtype=np.float64, ndmin=2)
-        if n_rows == 1:
-            order, link = None, np.zeros(1, dtype=np.int64)
-        else:
+        order: Ints | None = None
+        link: Ints = np.zeros(1, dtype=np.int64)
+        if n_rows > 1:
             order, link = self._arrange(rows, n_rows, apart=state is not None and len(state) == n_rows)
         n_links = int(link[-1]) + 1
         if most_links is not None and n_links > most_links:

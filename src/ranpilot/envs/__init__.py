@@ -9,9 +9,10 @@ Discrete(29)
 
 try:
     from ranpilot.envs.adapters import BatchEnv, LinkEnv, make, make_batch, register
+    from ranpilot.envs.episodes import as_vector
 except ModuleNotFoundError as error:
     if error.name == "gymnasium":
         error.add_note("The environments need Gymnasium. Install it with: pip install 'ranpilot[gym]'")
     raise
 
-__all__ = ["BatchEnv", "LinkEnv", "make", "make_batch", "register"]
+__all__ = ["BatchEnv", "LinkEnv", "as_vector", "make", "make_batch", "register"]

@@ -64,6 +64,7 @@ class BatchEnv(VectorEnv[Observation, Array, Array]):
 
     def step(self, actions: Array) -> tuple[Observation, Floats, Bools, Bools, Info]:
         """Apply an action on each link."""
+        reward: Floats
         if self._episodes.over:
             observation, reward = self._episodes.start(self.np_random), np.zeros(self.num_envs)
         else:

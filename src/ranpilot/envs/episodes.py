@@ -27,6 +27,13 @@ def closed_loops() -> list[str]:
     return [name for name in task_names() if find_task(name).world]
 
 
+def as_vector(observation: Columns) -> Observation:
+    """Return what a policy class observes as an environment gives it, of shape (links, entries)."""
+    values = np.column_stack(list(observation.values()))
+    known = np.isfinite(values)
+    return np.concatenate([np.where(known, values, 0), known], axis=1, dtype=np.float32)
+
+
 class Episodes:
     """Makes a fresh world of some links for each episode, and steps through it.
 
@@ -72,7 +79,7 @@ class Episodes:
     def start(self, random: np.random.Generator) -> Observation:
         """Begin an episode, and return the observations, of shape (links, names)."""
         world = self._world = self._build(self._settings, self._n_links, int(random.integers(2**32)))
-        return self._encoded(world.observe())
+        return as_vector(world.observe())
 
     def step(self, action: Any) -> tuple[Observation, Floats]:
         """Apply every link's action, and return the next observations and the rewards."""
@@ -80,7 +87,7 @@ class Episodes:
         if world is None or world.done:
             raise ResetNeeded("No episode is running. Call reset() first.")
         reward = world.act(checked_action(world, action))
-        return self._encoded(world.observe()), reward
+        return as_vector(world.observe()), reward
 
     def decoded(self, observation: Observation) -> Columns:
         """Return observations by name, with NaN for missing values, as a policy class gets them."""
@@ -91,8 +98,3 @@ class Episodes:
             entry.name: part if entry.size > 1 else part[:, 0]
             for entry, part in zip(self._inputs, parts, strict=True)
         }
-
-    def _encoded(self, columns: Columns) -> Observation:
-        values = np.column_stack([columns[entry.name] for entry in self._inputs])
-        known = np.isfinite(values)
-        return np.concatenate([np.where(known, values, 0), known], axis=1, dtype=np.float32)

@@ -87,6 +87,7 @@ class Inference:
             self.counts.decided(len(fallback), int(np.count_nonzero(fallback)), time.perf_counter() - started)
         except InputError as error:
             status, body = status_of(error), to_json({"error": str(error)})
+            error.__traceback__ = None  # its frames would keep the parsed body alive until a collection
         except Exception as error:
             logging.getLogger(__name__).exception("The model %s failed on a request.", self.served.name)
             cause = str(error) if isinstance(error, RanpilotError) else "The server's log says why."
@@ -105,7 +106,9 @@ class Inference:
     ) -> tuple[Columns, tuple[bytes, int | None]]:
         served, aside, quick = self.served, self._workroom.aside, len(body) <= _QUICK_BYTES
         json_length = headers[_JSON_LENGTH].decode("latin-1") if _JSON_LENGTH in headers else None
-        exchange = kind(served, body, json_length) if quick else await aside(kind, served, body, json_length)
+        exchange: Exchange = (
+            kind(served, body, json_length) if quick else await aside(kind, served, body, json_length)
+        )
         question = exchange.question
         if not quick or question.n_rows > _QUICK_ROWS:
             answer = await aside(served.answer, question)

@@ -7,6 +7,8 @@ MOST_BODY_BYTES = 2**24
 MOST_HELD_BYTES = 2**28
 """Of all bodies that are being received or wait for their turn."""
 MOST_ROWS = 100_000
+MOST_VALUES = 4_000_000
+"""Rows times the model's inputs, sent or not."""
 MOST_STATE_NUMBERS = 2_000_000
 MOST_TEXT_LENGTH = 256
 MOST_UPLOAD_S = 60
@@ -20,11 +22,3 @@ class Refusal(InputError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
-
-
-def check_rows(n_rows: int) -> None:
-    """Refuse a request without rows, or with too many."""
-    if n_rows < 1:
-        raise InputError("The request has no rows. Send at least one.")
-    if n_rows > MOST_ROWS:
-        raise Refusal(413, f"The request has {n_rows:,} rows, and the limit is {MOST_ROWS:,}. Split it.")

@@ -9,7 +9,7 @@ from ranpilot.bundle.model import Model, Output
 from ranpilot.core.arrays import Columns, Floats
 from ranpilot.core.errors import InputError, choices
 from ranpilot.core.policy import Input
-from ranpilot.serve.limits import MOST_STATE_NUMBERS, Refusal
+from ranpilot.serve.limits import MOST_ROWS, MOST_STATE_NUMBERS, MOST_VALUES, Refusal
 from ranpilot.serve.values import shown
 
 STATE = "state"
@@ -49,6 +49,7 @@ class Served:
         self.is_plain = all(spec.size == 1 for spec in model.inputs)
         self.needed = frozenset(spec.name for spec in model.inputs if not spec.optional)
         self.state_width = model.state_size and 1 + model.state_size
+        self._most_rows = min(MOST_ROWS, MOST_VALUES // max(sum(spec.size for spec in model.inputs), 1))
         self._most_links = MOST_STATE_NUMBERS // max(self.state_width, 1)
         self._measured = frozenset(spec.name for spec in model.inputs)
         if self.state_width:
@@ -62,6 +63,15 @@ class Served:
         raise InputError(
             f"The model {self.name} has no input {shown(name)}. {choices(shown(name), self.inputs)}"
         )
+
+    def check_rows(self, n_rows: int) -> None:
+        """Refuse a request without rows, or with too many."""
+        if n_rows < 1:
+            raise InputError("The request has no rows. Send at least one.")
+        if n_rows > self._most_rows:
+            raise Refusal(
+                413, f"The request has {n_rows:,} rows, and the limit is {self._most_rows:,}. Split it."
+            )
 
     def check_links(self, n_links: int) -> None:
         """Refuse a state with too many rows."""

@@ -118,7 +118,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server(("127.0.0.1" if host == "localhost" else host, port), family=family)
     except (OSError, TypeError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        reason = str(error).partition(" (while")[0]
         raise InputError(f"Cannot listen on {host} port {port}: {reason}. Change --host or --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -7,7 +7,6 @@ import numpy as np
 
 from ranpilot.core.arrays import Columns, Floats
 from ranpilot.core.errors import InputError
-from ranpilot.serve.limits import check_rows
 from ranpilot.serve.served import STATE, Question, Served
 from ranpilot.serve.values import NUMBERS, checked_values, flattened, parse_object, shown, to_json, types_for
 
@@ -22,7 +21,7 @@ class Exchange:
         instances = content.get("instances")
         if not isinstance(instances, list):
             raise InputError('The body needs "instances", a list with an object or a list for each row.')
-        check_rows(len(instances))
+        served.check_rows(len(instances))
         given = (
             _by_name(served, instances) if isinstance(instances[0], dict) else _in_order(served, instances)
         )

@@ -7,7 +7,6 @@ import numpy as np
 from ranpilot.core.arrays import Columns
 from ranpilot.core.errors import InputError, choices
 from ranpilot.core.policy import Input
-from ranpilot.serve.limits import check_rows
 from ranpilot.serve.served import STATE, Question, Served
 from ranpilot.serve.tensors import from_binary, from_json, n_rows_of, to_binary
 from ranpilot.serve.values import parse_object, shown, to_json
@@ -95,7 +94,7 @@ class Exchange:
             if spec.name in rows:
                 raise InputError(f"The input {name} is given twice.")
             lengths[spec.name] = length = n_rows_of(spec, tensor)
-            check_rows(length)
+            served.check_rows(length)
             if spec is served.state:
                 served.check_links(length)
                 if tensor["datatype"] != "FP64":

@@ -13,10 +13,10 @@ from ranpilot.io.known import KNOWN
 from ranpilot.serve.limits import MOST_TEXT_LENGTH
 
 _NULL = type(None)
-NUMBERS = frozenset((int, float, _NULL))
-INTEGERS = frozenset((int, _NULL))
-FLAGS = frozenset((bool, _NULL))
-TEXTS = frozenset((str, _NULL))
+NUMBERS: frozenset[type] = frozenset((int, float, _NULL))
+INTEGERS: frozenset[type] = frozenset((int, _NULL))
+FLAGS: frozenset[type] = frozenset((bool, _NULL))
+TEXTS: frozenset[type] = frozenset((str, _NULL))
 _NUMBERS_OR_FLAGS, _NUMBERS_OR_TEXTS = NUMBERS | FLAGS, NUMBERS | TEXTS
 _FLAG_NAMES = frozenset(name for name, known in KNOWN.items() if known.kind == "flag")
 
