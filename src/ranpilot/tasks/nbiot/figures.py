@@ -16,7 +16,7 @@ from ranpilot.tasks.nbiot.arms import N_LEVELS, N_TBS
 from ranpilot.tasks.nbiot.cell.records import LOWEST_SINR_DB, N_SINR_BINS, SINR_BIN_DB
 from ranpilot.tasks.nbiot.policies import Grants
 from ranpilot.tasks.nbiot.scenario import Rollout, Scenario
-from ranpilot.tasks.nbiot.settings import MOST_DEVICES
+from ranpilot.tasks.nbiot.settings import MOST_DEVICE_SECONDS, MOST_DEVICES
 
 SINR_CENTRES_DB = LOWEST_SINR_DB + SINR_BIN_DB * (np.arange(N_SINR_BINS) + 0.5)
 METRIC = {metric.key: metric for metric in metrics.METRICS}
@@ -167,7 +167,8 @@ def choices_section(totals: Mapping[str, Totals]) -> Section:
 
 def devices_section(scenario: Scenario, policies: Mapping[str, Grants]) -> Section:
     """Run the policies with fewer and more devices, and return the curves."""
-    n_devices, most = scenario.settings.devices, MOST_DEVICES // scenario.settings.cells
+    settings, n_devices = scenario.settings, scenario.settings.devices
+    most = int(min(MOST_DEVICES, MOST_DEVICE_SECONDS / settings.duration_s) // settings.cells)
     counts = sorted({min(max(round(factor * n_devices), 1), most) for factor in (0.5, 1, 2, 4)})
     names = _drawn(policies)
 

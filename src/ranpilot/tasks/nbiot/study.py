@@ -80,6 +80,7 @@ class CellStudy(LoopStudy):
         self.caveats = (
             "The cell is simulated; measurements, if given, only place its devices. SmartCon, its bandit, NANIS "
             "and GAN-DDQN are reconstructed.",
+            f"{RIVAL} is the fixed rival. With a cap on repetitions it often does better: see {RIVAL}-capped.",
         )
         units = np.arange(self.n_training_units)
         self.tuner = train.Tuner(

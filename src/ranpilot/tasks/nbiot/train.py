@@ -20,7 +20,7 @@ Kind = TypeVar("Kind", bound=Grants)
 Values = Mapping[str, float]
 Axes = Mapping[str, Sequence[float]]
 
-LOSS_PRICE, TIME_PRICE = 12_000.0, 0.2
+LOSS_PRICE, TIME_PRICE = 16_000.0, 0.2
 """What a lost packet and a millisecond of delay are worth, in subframes."""
 
 NBLA_PUBLISHED = {"ack_credit": 0.2, "nack_credit": 1.8, "window_blocks": 20}
@@ -57,7 +57,7 @@ NOISE_DEFAULTS = {
     "fading_db": 2.0,
 }
 PLAN_DEFAULTS = {
-    "loss_price": LOSS_PRICE,
+    "loss_price_s": 60.0,  # about LOSS_PRICE, at TIME_PRICE
     "time_price": TIME_PRICE,
     "control_price": 0.0,
     "retry_cost": 1.0,
@@ -73,7 +73,7 @@ _PLAN_AXES: Axes = {
     "haste": (0.85, 1, 1.2),
 }
 _LEAST_GAIN = 0.004  # a smaller saving is as likely to be noise
-_PRICE_FACTORS = (1 / 64, 1 / 16, 1 / 4, 1, 4, 32)
+_LOSS_PRICES_S = (1.0, 4.0, 15.0, 60.0, 240.0, 2000.0)
 
 
 def policy_for(
@@ -168,8 +168,9 @@ class Tuner:
         most_airtime = 0.98 * self.values(rival)["subframes_per_byte"]
         start = policy_for(Belief, self.settings, chooses_tones=True, **NOISE_DEFAULTS, **PLAN_DEFAULTS)
         policy = self.climb(fit_noise(start, log_of(rival)), _PLAN_AXES, most_airtime)
-        priced = [_with(policy, loss_price=factor * LOSS_PRICE) for factor in _PRICE_FACTORS]
-        tuned = best(priced[::-1], lambda candidate: -self.cost(candidate, most_airtime))
+        priced = [_with(policy, loss_price_s=price_s) for price_s in _LOSS_PRICES_S]
+        up_to_default = priced[_LOSS_PRICES_S.index(PLAN_DEFAULTS["loss_price_s"]) :: -1]
+        tuned = best(up_to_default, lambda candidate: -self.cost(candidate, most_airtime))
         for limit, candidates in (
             (min(loss_limit, rival_loss / 2), priced),
             (0.85 * rival_loss, priced[priced.index(tuned) :]),

@@ -11,6 +11,9 @@ from ranpilot.tasks.nbiot.cell.records import ON_OFF, PERIODIC
 _SHADOW_STEP_MS = 4000
 _SHADOW_KEPT = math.exp(-_SHADOW_STEP_MS / 120_000)
 _SHADOW_RENEWED = math.sqrt(1 - _SHADOW_KEPT**2)
+_SHADOW_EPOCH = (
+    1024  # steps after which it starts afresh, so that a long sleep costs no more than a short one
+)
 _FADING_STEP_MS = 10
 _NEIGHBOUR_STEP_MS = 256
 _BURST_PACKETS = 5
@@ -20,8 +23,11 @@ _BURST_GAP_SHARE = 0.1  # of the mean interval
 @inner_kernel
 def shadow_at(cell: Record, device: Record, index: int, time_ms: float) -> float:
     """Return the slow fading, a first-order autoregression, at or after the step that the device holds."""
-    shadow_db = device.shadow_db
-    for step in range(device.shadow_step + 1, int(time_ms) // _SHADOW_STEP_MS + 1):
+    shadow_db, held, last = device.shadow_db, device.shadow_step, int(time_ms) // _SHADOW_STEP_MS
+    if last - last % _SHADOW_EPOCH > held:
+        held = last - last % _SHADOW_EPOCH
+        shadow_db = cell.shadowing_db * keyed_normal(cell.shadow_key, index, held)
+    for step in range(held + 1, last + 1):
         renewal_db = cell.shadowing_db * keyed_normal(cell.shadow_key, index, step)
         shadow_db = _SHADOW_KEPT * shadow_db + _SHADOW_RENEWED * renewal_db
     return shadow_db

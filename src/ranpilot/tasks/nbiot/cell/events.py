@@ -26,7 +26,7 @@ from ranpilot.tasks.nbiot.cell.records import (
 )
 
 _FAIRNESS_MS = 10_000.0  # the memory of the proportional-fair scheduler
-_WAIT_WEIGHT = 0.02
+_WAIT_WEIGHT = 0.008
 
 
 @inner_kernel

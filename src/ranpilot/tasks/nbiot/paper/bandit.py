@@ -14,6 +14,7 @@ from ranpilot.tasks.nbiot.steps.agent import OVERHEAD_MS
 from ranpilot.tasks.nbiot.train import policy_for
 
 _TIME_PRICE = 0.05
+_MOST_ROWS_A_RUN = 300_000
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def run_bandit(scenario: Scenario, numbers: Iterable[int], *, counts_airtime: bo
     agent["key"] = seed_for(settings.seed, "nbiot", "bandit")
     tie_break = 1 + 1e-4 * stream(settings.seed, "nbiot", "ties").random(agent["worth"].shape)
     agent["worth"] = tie_break * (_efficiency(agent, settings.uplink)[:, None] if counts_airtime else 1)
-    logs = [Rollout(scenario, number, policy, agent).log() for number in numbers]
+    logs = [Rollout(scenario, number, policy, agent).log(_MOST_ROWS_A_RUN) for number in numbers]
     return Lessons(
         replace(policy, arrays={"choice": _filled(agent["choice"], agent["score"].any(axis=2))}), logs
     )

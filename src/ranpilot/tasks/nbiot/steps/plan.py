@@ -12,6 +12,7 @@ import numpy as np
 
 from ranpilot.core.arrays import Array
 from ranpilot.core.jit import inner_kernel
+from ranpilot.radio.nbiot import CARRIER_TONES
 from ranpilot.tasks.nbiot.arms import GRANT_SUBFRAMES, HEADER_BITS, SHED, Record, bounded
 from ranpilot.tasks.nbiot.steps.agent import MOST_BYTES, OVERHEAD_MS, step_of
 
@@ -64,7 +65,8 @@ def plan(agent: Record, arms: Array, now: Record, mean_db: float, variance: floa
     level = now.level
     spread_db = math.sqrt(variance + agent.fading_db**2)
     overhead_ms = OVERHEAD_MS[level] + now.wait_ms
-    price = agent.loss_price * math.exp(-((now.wait_ms / 1000 / agent.shed_wait_s) ** 2))
+    price = 1000 * agent.loss_price_s * (agent.time_price + 1 / CARRIER_TONES)
+    price *= math.exp(-((now.wait_ms / 1000 / agent.shed_wait_s) ** 2))
     price = max(price, _LEAST_BYTE_PRICE * (now.size_bytes + MOST_BYTES))
 
     best_yield, usual_arm, usual_chance = -1.0, 0, 0.0
