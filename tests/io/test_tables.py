@@ -222,3 +222,16 @@ def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
         "site,lat\n" + "".join(f"{name},60.1\n" for name in names), encoding="utf-8"
     )
     assert read_table(tmp_path / "sites.csv").text("site").tolist() == names
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("sinr,mcs\n1,2\n,\n\n3,4\n,\n\n", [1, None, 3, None]),
+        ("time,sinr,site\r\n,,\r\n2024-02-01 13:05:09,1,a\r\n2024-02-01 13:05:10,3", [None, 1, None]),
+        ('sinr\n1\n\n3\n""\n\n', [1, None, 3, None]),
+        ('{"sinr": 1}\n{}\n{"sinr": 3}\n{"sin', [1, None, 3, None]),
+    ],
+)
+def test_every_row_keeps_the_places_of_empty_and_cut_off_rows(read, content, expected):
+    np.testing.assert_array_equal(read(content, every_row=True).numbers("sinr_db"), np.array(expected, float))

@@ -157,7 +157,9 @@ class Model:
         if task.reader:
             table = task.resolve(task.reader)(sources, self.roles, column, wanted)
         else:
-            table = read_table(sources, column=column, remembered=self.roles.column, wanted=wanted)
+            table = read_table(
+                sources, column=column, remembered=self.roles.column, wanted=wanted, every_row=True
+            )
         if names and not any(map(table.find, names)):
             table.need(names[0], "an input of the model")
         order, link = arrange_table(table, self.roles.series, self.roles.time)

@@ -31,6 +31,8 @@ class Sheet:
         Where each row stands in the source, counted in `line_word`s.
     decimal
         The decimal mark that the source uses, or "" if nothing shows it.
+    empty_lines
+        Where dropped rows stood that are rows all the same: those of empty cells, and a cut-off one.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Sheet:
     decimal: str = "."
     dropped: dict[str, int] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+    empty_lines: Ints = field(default_factory=lambda: np.arange(0))
 
     def place(self, row: int) -> str:
         """Return where a row stands, for a message."""
@@ -54,6 +57,19 @@ class Sheet:
             for index, cells in enumerate(self.columns):
                 self.columns[index] = cells.filter(kept)
             self.lines = self.lines[~unwanted]
+
+    def drop_empty(self, unwanted: Bools, reason: str) -> None:
+        """Drop rows that have nothing to read, and remember their places."""
+        self.empty_lines = np.concatenate([self.empty_lines, self.lines[unwanted]])
+        self.drop(unwanted, reason)
+
+    def restore_empty(self) -> None:
+        """Put a row of missing cells at each of `empty_lines`."""
+        if len(self.empty_lines):
+            lines = np.concatenate([self.lines, self.empty_lines])
+            order = np.argsort(lines, kind="stable")
+            index = pa.array(order, mask=order >= len(self.lines))
+            self.columns, self.lines = [cells.take(index) for cells in self.columns], lines[order]
 
 
 def is_text(cells: Cells) -> bool:

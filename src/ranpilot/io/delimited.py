@@ -133,6 +133,16 @@ def _number_lines(sheet: Sheet, first_line: int, separator: str, *, quoted: bool
                 )
 
 
+def _forget_bare_lines(sheet: Sheet, content: bytes) -> None:
+    """A line with nothing on it is no row, except among the values of a lone column."""
+    if len(sheet.empty_lines):
+        filled = np.array([bool(line.strip(b" ")) for line in content.splitlines()])
+        is_row = filled.take(sheet.empty_lines - 1, mode="clip")
+        if len(sheet.headers) == 1:
+            is_row |= sheet.empty_lines < sheet.lines.max(initial=0)
+        sheet.empty_lines = sheet.empty_lines[is_row]
+
+
 def read_delimited(content: bytes, name: str) -> Sheet:
     """Read UTF-8 text whose cells are separated by commas, semicolons, tabs, bars or spaces."""
     try:
@@ -190,11 +200,12 @@ def _read(content: bytes, name: str) -> Sheet:
     _number_lines(sheet, n_above + 1, separator, quoted=b'"' in content)
     short_line = sheet.lines[last_short] if last_short >= 0 else -1
     drop_other_rows(sheet)
+    _forget_bare_lines(sheet, content)
     if len(sheet.lines) and sheet.lines[-1] == short_line:
         sheet.remarks.append(
-            f"{sheet.place(-1)} has too few cells: the file seems cut off. That line is left out."
+            f"{sheet.place(-1)} has too few cells: the file seems cut off. That line is not read."
         )
-        sheet.drop(sheet.lines == short_line, "cut-off last line")
+        sheet.drop_empty(sheet.lines == short_line, "cut-off last line")
     if header.n_titles:
         sheet.remarks.append(f"{name}: the {header.n_titles} line(s) above the header are taken as titles.")
     if sheet.decimal == ",":

@@ -122,7 +122,7 @@ def _is_footer(sheet: Sheet, row: int) -> bool:
 
 def drop_other_rows(sheet: Sheet) -> None:
     """Drop and count blank rows, repeated headers, comments and footers."""
-    sheet.drop(_rows_equal_to(sheet, [""] * len(sheet.headers)), "blank row")
+    sheet.drop_empty(_rows_equal_to(sheet, [""] * len(sheet.headers)), "blank row")
     sheet.drop(_rows_equal_to(sheet, sheet.headers), "repeated header")
     if is_text(sheet.columns[0]) and len(sheet.columns) > 1:
         comment = to_mask(pc.starts_with(sheet.columns[0], "#"))

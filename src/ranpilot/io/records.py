@@ -38,7 +38,8 @@ def _values(text: str, sheet: Sheet) -> Iterator[tuple[int, Any]]:
             rest = text[start.start() :].strip()
             if position and "\n" not in rest and rest.count("{") > rest.count("}"):
                 sheet.dropped["cut-off last line"] = 1
-                sheet.remarks.append(f"{sheet.name}, line {line} is incomplete JSON and is left out.")
+                sheet.empty_lines = np.array([line])
+                sheet.remarks.append(f"{sheet.name}, line {line} is incomplete JSON and is not read.")
                 return
             raise InputError(
                 f"{sheet.name} is not valid JSON: {error}. Repair or remove that line."

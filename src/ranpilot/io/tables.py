@@ -141,6 +141,7 @@ def read_table(
     time: str | None = None,
     wanted: Collection[str] | None = None,
     remembered: Mapping[str, str] = {},
+    every_row: bool = False,
 ) -> Table:
     """Read files, folders and data frames as one table.
 
@@ -157,6 +158,8 @@ def read_table(
     remembered
         The `column` and `time` that a saved model was trained with. Those two win over it, and a header
         that is absent is no error.
+    every_row
+        Keep rows of empty cells, and a cut-off last one, as rows of missing values, so that answers line up.
     """
     if isinstance(sources, str | os.PathLike | pd.DataFrame) or not isinstance(sources, Sequence):
         sources = [sources]
@@ -167,7 +170,7 @@ def read_table(
         renamed["time"], order = renamed["time"].rsplit(":", 1)
     wanted = None if wanted is None else {*wanted, *where}
     notes = DataNotes()
-    parts = _read_parts(sources, renamed, wanted, notes)
+    parts = _read_parts(sources, renamed, wanted, notes, every_row=every_row)
     written = list(dict.fromkeys(header for part in parts for header in part.written))
     for ours, theirs in renamed.items():
         if ours in column and not find_header(theirs, written):
@@ -193,13 +196,20 @@ def read_table(
 
 
 def _read_parts(
-    sources: Sequence[Source], column: Mapping[str, str], wanted: Collection[str] | None, notes: DataNotes
+    sources: Sequence[Source],
+    column: Mapping[str, str],
+    wanted: Collection[str] | None,
+    notes: DataNotes,
+    *,
+    every_row: bool,
 ) -> list[Part]:
     parts: list[Part] = []
     empty: list[str] = []
     for sheet in read_sheets(sources, notes.remarks):
         notes.rows_read += len(sheet.lines) + sum(sheet.dropped.values())
         check_shape("The input", notes.rows_read, len(sheet.headers))
+        if every_row and len(sheet.lines):
+            sheet.restore_empty()
         for reason, count in sheet.dropped.items():
             notes.drop(reason, count)
         for sentence in sheet.remarks:

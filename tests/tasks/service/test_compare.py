@@ -133,3 +133,12 @@ def test_a_users_estimator_meets_the_same_split():
 def test_unusable_data_gets_a_clear_error(change, options, message):
     with pytest.raises(ranpilot.InputError, match=message):
         ranpilot.compare("service", change(ranpilot.simulate("service", rows=180)), **options)
+
+
+def test_an_empty_row_in_a_file_gets_an_answer_in_its_place(result, tmp_path):
+    new = ranpilot.simulate("service", rows=45, seed=1)
+    new.loc[3] = np.nan
+    new.to_csv(tmp_path / "new.csv", index=False)
+    answers = result.model.decide(tmp_path / "new.csv")
+    pd.testing.assert_frame_equal(answers, result.model.decide(new))
+    assert answers["fallback"][3] and answers["unknown"][3]
