@@ -173,6 +173,7 @@ def _table(sources: Sequence[Source], settings: SourceSettings, wanted: Collecti
             time=settings.time,
             remembered=settings.remembered.column if settings.remembered else {},
             wanted=names,
+            every_row=wanted is not None,
         )
 
     table = read(None if wanted is None else [*wanted, *_WITH_COORDINATES])
