@@ -84,7 +84,7 @@ class GanDdqn:
 _ADAM = optax.scale_by_adam(b1=0.5, b2=0.999)
 
 
-@jax.jit
+@jax.jit  # type: ignore[untyped-decorator]
 def _start(generator: Any, critic: Any) -> dict[str, Any]:
     return {
         "generator": (generator, _ADAM.init(generator)),
@@ -93,7 +93,7 @@ def _start(generator: Any, critic: Any) -> dict[str, Any]:
     }
 
 
-@jax.jit
+@jax.jit  # type: ignore[untyped-decorator]
 def _returns(generator: Any, states: Any, quantiles: Any) -> Any:
     """Return samples of shape (rows, samples, actions)."""
     waves = jnp.cos(jnp.pi * quantiles[..., None] * jnp.arange(_EMBEDDING))

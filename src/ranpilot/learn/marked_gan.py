@@ -156,7 +156,7 @@ def _recur(layer: Any, squash: Any, inputs: Any, follows: Any) -> Any:
     return jax.lax.scan(advance, jnp.zeros_like(fed[0]), (fed, follows))[1]
 
 
-@jax.jit
+@jax.jit  # type: ignore[untyped-decorator]
 def _generate(generator: Any, batch: Events, noise: Any) -> tuple[Any, Any]:
     seen = [jnp.log1p(batch.gap)[..., None], batch.context[..., :1], _gated(batch.marks)]
     embedded = through(generator["input"], jnp.concatenate(seen, axis=-1))

@@ -17,6 +17,9 @@ from ranpilot.radio.nbiot_link import DOWNLINK_CURVE, UPLINK_CURVE, narrowing_ga
 Record = Any
 """One element of a structured array. Kernels read and write its fields as attributes."""
 
+whole: Any = np.int64
+"""Makes a constant or a short integer a plain one, so that Numba compiles its callee only once."""
+
 SHED = -1
 """The decision to drop the packet unsent."""
 HEADER_BITS = 40

@@ -59,15 +59,16 @@ def _ratios(totals: Totals, levels: Array) -> dict[str, Floats]:
     def of(name: str) -> Floats:
         return levels @ totals[name]
 
+    delivered_bytes = np.where(of("delivered_bytes") > 0, of("delivered_bytes"), np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
         return {
             "packet_loss": 1 - of("delivered") / of("offered"),
             "delay_s": of("delay_s") / of("delivered"),
-            "subframes_per_byte": of("subframes") / of("delivered_bytes"),
+            "subframes_per_byte": of("subframes") / delivered_bytes,
             "goodput_bps": 8 * of("delivered_bytes") / totals["cell_s"],
-            "energy_j_per_byte": of("energy_j") / of("delivered_bytes"),
+            "energy_j_per_byte": of("energy_j") / delivered_bytes,
             "offered_bps": 8 * of("offered_bytes") / totals["cell_s"],
             "bler": of("block_errors") / of("blocks"),
-            "control_subframes_per_byte": of("control_subframes") / of("delivered_bytes"),
+            "control_subframes_per_byte": of("control_subframes") / delivered_bytes,
             "battery_days": BATTERY_J / (of("energy_j") / of("device_s") + SLEEP_W) / 86_400,
         }

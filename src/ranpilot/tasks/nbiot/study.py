@@ -178,7 +178,8 @@ class CellStudy(LoopStudy):
 
     def _training_log(self, policy: Grants) -> Array:
         """Return about as many rows as the budget has packets, with no device number used twice."""
-        logs, n_rows = [], 0
+        logs: list[Array] = []
+        n_rows = 0
         while n_rows < self.budget_packets and len(logs) < self.n_training_units:
             logs.append(Rollout(self.training, len(logs), policy).log(self.budget_packets))
             logs[-1]["device"] += (len(logs) - 1) * self.settings.devices

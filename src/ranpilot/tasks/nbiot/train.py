@@ -23,8 +23,8 @@ Axes = Mapping[str, Sequence[float]]
 LOSS_PRICE, TIME_PRICE = 16_000.0, 0.2
 """What a lost packet and a millisecond of delay are worth, in subframes."""
 
-NBLA_PUBLISHED = {"ack_credit": 0.2, "nack_credit": 1.8, "window_blocks": 20}
-OLLA_DEFAULTS = {
+NBLA_PUBLISHED: dict[str, Any] = {"ack_credit": 0.2, "nack_credit": 1.8, "window_blocks": 20}
+OLLA_DEFAULTS: dict[str, Any] = {
     "margin_db": 3.0,
     "retry_db": 1.5,
     "report_weight": 0.5,

@@ -1,5 +1,7 @@
 """The cell for Python to drive: a link is a cell, and a step answers the next request of each."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ranpilot.core.arrays import Array, Bools, Columns, Floats, Ints
@@ -23,12 +25,12 @@ class CellWorld(Cells):
     a thousandth for each subframe. A cell that has finished observes NaN, and ignores its action.
     """
 
-    observation = (Input(name="device"), *INPUTS)
+    observation: Sequence[Input] = (Input(name="device"), *INPUTS)
 
     def __init__(self, scenario: Scenario, numbers: Ints) -> None:
         super().__init__(scenario, numbers)
         self.n_links = len(numbers)
-        self.n_actions = (N_TBS, n_repetitions(self.settings.uplink), len(TONE_COUNTS), 2)
+        self.n_actions: tuple[int, ...] = (N_TBS, n_repetitions(self.settings.uplink), len(TONE_COUNTS), 2)
         fixed = [TONE_COUNTS.index(tones) for tones in self.settings.level_tones]
         self._fixed_tones = np.array([-1] * len(fixed) if self.settings.chooses_tones else fixed)
         self._rows = np.zeros(self.n_links, dtype=ROW)

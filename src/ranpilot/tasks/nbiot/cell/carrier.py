@@ -4,7 +4,7 @@ import numpy as np
 
 from ranpilot.core.jit import inner_kernel
 from ranpilot.radio import nbiot
-from ranpilot.tasks.nbiot.arms import GRANT_SUBFRAMES, SEARCH_SPACE, Record
+from ranpilot.tasks.nbiot.arms import GRANT_SUBFRAMES, SEARCH_SPACE, Record, whole
 
 _VALID = np.array([subframe for subframe in range(20) if subframe not in nbiot.RESERVED_SUBFRAMES])
 _VALID_BEFORE = np.searchsorted(_VALID, np.arange(20))
@@ -76,7 +76,7 @@ def _first_candidate(cell: Record, level: int, earliest: int) -> int:
         if candidate + length > min(opening + SEARCH_SPACE[level], next_opening):
             earliest = next_opening
             continue
-        earliest = _first_room(cell.down, candidate, length, np.int64(_TONES))[0]
+        earliest = _first_room(cell.down, candidate, length, whole(_TONES))[0]
         if earliest == candidate:
             return candidate
 
@@ -88,7 +88,7 @@ def book(cell: Record, level: int, arm: Record, row: Record) -> None:
     earliest = _valid_from(cell.now_ms)
     _forget(cell.down, earliest)
     calendar = cell.up if cell.uplink else cell.down
-    length, tones = np.int64(arm.span_ms if cell.uplink else arm.air_ms), np.int64(arm.tones)
+    length, tones = whole(arm.span_ms if cell.uplink else arm.air_ms), whole(arm.tones)
     delays = _UP if cell.uplink else _DOWN_SHORT if SEARCH_SPACE[level] < 128 else _DOWN_LONG
     grant_length = GRANT_SUBFRAMES[level]
     while True:
@@ -102,7 +102,7 @@ def book(cell: Record, level: int, arm: Record, row: Record) -> None:
                 continue
             room, first_tone = _first_room(calendar, start, length, tones)
             if room == start:
-                _enter(cell.down, grant, grant_length, np.int64(0), np.int64(_TONES))
+                _enter(cell.down, grant, grant_length, whole(0), whole(_TONES))
                 _enter(calendar, start, length, first_tone, tones)
                 row.grant_ms, row.first_tone = _time_of(grant), first_tone
                 row.start_ms = start if cell.uplink else _time_of(start)

@@ -58,7 +58,7 @@ def follow_change(
         changed = number >= n_windows[0]
         rollout = Rollout(scenarios[changed].changed(duration_s=1.2 * WINDOW_S), number, policy)
         seen = loss_series(rollout.log(), 0.2 * WINDOW_S)
-        source = logs[random.integers(len(logs))]
+        source = logs[int(random.integers(len(logs)))]
         found = correlation(
             seen, loss_series(source, random.random() * max(source["time"][-1] - WINDOW_S, 0))
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from ranpilot.core.arrays import Array, Floats, Ints
 from ranpilot.core.jit import inner_kernel, kernel
-from ranpilot.tasks.nbiot.arms import LEVEL_EDGES_DB, N_ARMS, N_LEVELS, SHED, Record, arm_for, bounded
+from ranpilot.tasks.nbiot.arms import LEVEL_EDGES_DB, N_ARMS, N_LEVELS, SHED, Record, arm_for, bounded, whole
 from ranpilot.tasks.nbiot.steps.agent import (
     BANDIT,
     BELIEF,
@@ -119,7 +119,7 @@ def decide(agent: Record, arms: Array, row: Record, state: Floats, memory: Float
         ]
         arm = cheapest_arm(agent, now.level, now.size_bytes, now.report_db - margin_db)
     else:
-        arm = arm_for(arms, agent.i_tone[now.level], agent.i_tbs, np.int64(0), now.size_bytes)
+        arm = arm_for(arms, agent.i_tone[now.level], agent.i_tbs, whole(0), now.size_bytes)
     row.decision = SHED if idle else arm
     state[LAST_ARM] = row.decision
 

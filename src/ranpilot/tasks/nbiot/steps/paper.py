@@ -7,7 +7,7 @@ import numpy as np
 from ranpilot.core.arrays import Array, Floats
 from ranpilot.core.jit import inner_kernel, kernel, keyed_normal, keyed_uniform
 from ranpilot.learn.dense import RELU, forward
-from ranpilot.tasks.nbiot.arms import N_LEVELS, N_REPS, N_TBS, N_UNITS, SHED, Record, arm_for, bounded
+from ranpilot.tasks.nbiot.arms import N_LEVELS, N_REPS, N_TBS, N_UNITS, SHED, Record, arm_for, bounded, whole
 from ranpilot.tasks.nbiot.steps.agent import (
     HEAD_SIZES,
     MEMORY_SIZES,
@@ -89,7 +89,7 @@ def smartcon(agent: Record, arms: Array, now: Record, memory: Floats, time_s: fl
         units[N_HIDDEN + N_CONTEXT + i] = (
             agent.noise * keyed_normal(agent.key, turn, i) if agent.noise else 0.0
         )
-    marks = forward(agent.head_net, HEAD_SIZES, np.int64(RELU), units)
+    marks = forward(agent.head_net, HEAD_SIZES, whole(RELU), units)
     scheduled = units[marks] > 0 and now.time_left_ms > 0
     top_width = N_UNITS - 1 if agent.marks_units else 3
     width, i_tbs = _nearest(units[marks + 1], top_width), _nearest(units[marks + 2], N_TBS - 1)
@@ -109,7 +109,7 @@ def smartcon(agent: Record, arms: Array, now: Record, memory: Floats, time_s: fl
     units[N_HIDDEN + 3] = alpha * width / top_width
     units[N_HIDDEN + 4] = alpha * i_tbs / (N_TBS - 1)
     units[N_HIDDEN + 5] = alpha * i_rep / (agent.n_reps - 1)
-    hidden = forward(agent.memory_net, MEMORY_SIZES, np.int64(RELU), units)
+    hidden = forward(agent.memory_net, MEMORY_SIZES, whole(RELU), units)
     for i in range(N_HIDDEN):
         memory[_HIDDEN + i] = 1 - 2 / (1 + math.exp(2 * units[hidden + i]))  # tanh, but quicker
     memory[_EVENT_TIME], memory[_N_EVENTS] = time_s, turn + 1
