@@ -200,3 +200,11 @@ def test_idle_reports_of_a_scope_log_are_not_scored(data):
     result = compare(files)
     assert result.findings.data.rows_used == busy
     assert errors(result)["learned"] < errors(result)["last-value"]
+
+
+def test_a_last_value_beyond_those_of_training_is_repeated(logs):
+    narrow = [log.assign(mcs=log["mcs"].clip(8, 18)) for log in logs]
+    new = walk(5, 6).assign(mcs=[27, 2, 19, 7, 12, 12])
+    answers = compare(narrow, keep="learned").model.decide(new)
+    assert answers["decision"][1:5].tolist() == [27, 2, 19, 7]
+    assert answers["fallback"].tolist() == [True] * 5 + [False]

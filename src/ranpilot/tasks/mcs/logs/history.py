@@ -8,7 +8,7 @@ import numpy as np
 from ranpilot.core.arrays import Columns, Floats, Ints
 from ranpilot.core.jit import kernel
 from ranpilot.core.policy import matrix
-from ranpilot.tasks.mcs.logs.policies import Correction
+from ranpilot.tasks.mcs.logs.policies import N_INDICES, Correction
 
 # A link's state: these entries about the target, then four for each measurement.
 _LAST, _MOVE, _OLDER_MOVE, _UNREST, _RUN, _TIME, _MOVED_AT, _FRESH, _MEANS = range(9)
@@ -36,24 +36,32 @@ class Forecast(Correction):
         )
         measured = np.ascontiguousarray(matrix(rows, self.parameters["features"]))
         features = np.empty((len(link), _TARGET_FEATURES + _MEASUREMENT_FEATURES * measured.shape[1]), "f4")
-        _trace(self._boundaries, known, measured, np.ascontiguousarray(link, dtype=np.int64), state, features)
+        _trace(*self._ladder, known, measured, np.ascontiguousarray(link, dtype=np.int64), state, features)
         return features
 
     @cached_property
-    def _boundaries(self) -> Floats:
+    def _ladder(self) -> tuple[Floats, int]:
+        """The boundaries between the classes and the indices beyond them, and how many of those lie below."""
         classes = self.arrays["classes"]
-        return (classes[1:] + classes[:-1]) / 2
+        rungs = np.concatenate([np.arange(classes[0]), classes, np.arange(classes[-1] + 1, N_INDICES)])
+        return (rungs[1:] + rungs[:-1]) / 2, int(classes[0])
 
 
 @kernel
 def _trace(
-    boundaries: Floats, known: Floats, measured: Floats, link: Ints, state: Floats, features: Floats
+    boundaries: Floats,
+    n_below: int,
+    known: Floats,
+    measured: Floats,
+    link: Ints,
+    state: Floats,
+    features: Floats,
 ) -> None:
     for row in range(len(link)):
         memory, target, time = state[link[row]], known[0, row], known[2, row]
         fresh = _describe(memory, measured[row], known[1, row], time, features[row])
         if not math.isnan(target):
-            position = 0.0  # of the nearest class
+            position = -float(n_below)  # of the nearest class
             for boundary in boundaries:
                 position += target >= boundary
             _remember(memory, measured[row], position, time, fresh)

@@ -87,7 +87,10 @@ class Correction(TablePolicy):
     """
 
     def features(self, rows: Columns, link: Ints, state: Floats) -> Floats:
-        """Return an array of shape (rows, features). The first is the position to move from, or NaN."""
+        """Return an array of shape (rows, features). The first is the position to move from, or NaN.
+
+        Beyond either end of `classes`, positions go on by one for each index.
+        """
         names = self.parameters["features"]
         return np.array([self.looked_up(rows), *(rows[name] for name in names)], dtype=np.float64).T
 
@@ -95,13 +98,15 @@ class Correction(TablePolicy):
         """Add the predicted move to the starting position."""
         features = self.features(rows, link, state)
         start = features[:, 0]
-        unknown = ~(np.abs(start) < N_INDICES)
-        fallback = unknown | self.unfamiliar(rows, len(link))
+        top = len(self.arrays["classes"]) - 1
+        fallback = ~(np.abs(2 * start - top) <= top) | self.unfamiliar(rows, len(link))
         n_fallbacks = np.count_nonzero(fallback)
         answer = self.predictor(features) if n_fallbacks < len(link) else np.zeros((len(link), 2), np.float32)
         move, confidence = answer[:, 0], answer[:, 1]
         if n_fallbacks:
-            start = np.where(unknown, self.looked_up(rows), start)
+            start = np.where(np.abs(start) < N_INDICES, start, self.looked_up(rows))
             move[fallback], confidence[fallback] = 0, np.nan
         decision = self.decision((start + move).astype(np.int64))
+        if n_fallbacks:
+            decision = as_index(decision + start - start.clip(0, top))
         return {"decision": decision, "confidence": confidence, "fallback": fallback}
