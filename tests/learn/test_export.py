@@ -171,3 +171,10 @@ def test_copies_of_a_row_with_other_labels_are_excused():
     y = generator.integers(0, 3, len(X))
     shares = Predictor(to_onnx(model.fit(X, y), X))(X[::3])
     np.testing.assert_allclose(shares, np.eye(3)[y].reshape(60, 3, 3).mean(axis=1), atol=1e-3)
+
+
+def test_rounded_measurements_on_a_split_are_excused():
+    levels = (-107.3 + 0.1 * np.arange(81)).astype(np.float32).astype(np.float64)[:, None]
+    model = make_pipeline(MinMaxScaler(), DecisionTreeClassifier()).fit(levels[::2], np.arange(41) % 2)
+    found = Predictor(to_onnx(model, levels))(levels[::2])
+    assert found.argmax(axis=1).tolist() == model.predict(levels[::2]).tolist()

@@ -16,6 +16,7 @@ from ranpilot.learn.runtime import Predictor
 
 _CHECKED_ROWS = 200
 _TOLERANCE = 2e-3
+_ROUNDING = 1e-6
 _FLIPPED_SHARE = 0.02  # after a scaler, float32 can put a value on the other side of a split
 
 
@@ -23,7 +24,7 @@ def to_onnx(estimator: Any, X_sample: ArrayLike) -> bytes:
     """Return a graph from `features` (rows, features) to what `outputs_of` returns (rows, outputs).
 
     The two are compared on up to 200 rows spread over `X_sample`, and a mismatch raises `ModelError`.
-    Rows whose nearest neighbours are tied are excused, and so are rare flips at a tree's threshold.
+    Rows whose nearest neighbours are tied, or that lie on a tree's threshold, are excused, as are rare others.
     """
     sample = np.asarray(X_sample)
     graph = Graph(sample.shape[1])
@@ -32,7 +33,9 @@ def to_onnx(estimator: Any, X_sample: ArrayLike) -> bytes:
     rows = sample[spread].astype(np.float32).astype(np.float64)
     wrong = mismatched(Predictor(content)(rows), outputs_of(estimator, rows))
     allowed = 1 + int(_FLIPPED_SHARE * len(rows)) if len(rows) >= 10 else 0
-    if wrong.sum() > allowed and (~_tied(estimator, rows[wrong])).sum() > allowed:
+    if wrong.sum() > allowed:
+        wrong[wrong] = ~(_tied(estimator, rows[wrong]) | _on_edge(estimator, rows)[wrong])
+    if wrong.sum() > allowed:
         raise ModelError(
             f"The ONNX form of {type(estimator).__name__} differs from it on {wrong.sum()} of "
             f"{len(rows)} rows, so it cannot be used. Choose another estimator or simpler settings."
@@ -62,6 +65,12 @@ def mismatched(found: Floats, wanted: Floats) -> Bools:
         raise ModelError(f"The ONNX graph gives the shape {found.shape}, and its estimator {wanted.shape}.")
     scale = max(float(np.abs(wanted).max()), 1e-6)
     return ~(np.abs(found - wanted).max(axis=1) <= _TOLERANCE * scale)  # NaN counts as wrong
+
+
+def _on_edge(estimator: Any, rows: Floats) -> Bools:
+    """Mark the rows whose answer turns on float32's last digits, as rounded measurements on a split do."""
+    nudge = _ROUNDING * np.nan_to_num(np.abs(rows)).max(axis=0) * (rows != 0)
+    return mismatched(outputs_of(estimator, rows + nudge), outputs_of(estimator, rows - nudge))
 
 
 def _tied(model: Any, rows: Floats) -> Bools:
