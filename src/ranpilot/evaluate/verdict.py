@@ -71,4 +71,7 @@ def verdict(
         return f"{keep} The policy {name} reaches {value(name)}, but it {scores[name].objection}."
     if is_gain(scores[name].difference[metric.key], metric):
         return f"{keep} The policy {name} reaches {value(name)}, but another rule clearly beats it."
-    return f"{keep} The policy {name} reaches {value(name)}, which is no clear gain ({gap(name)})."
+    change = scores[name].difference[metric.key]
+    worse = change.high < 0 if metric.higher_is_better else change.low > 0
+    outcome = "clearly worse" if worse else "no clear gain"
+    return f"{keep} The policy {name} reaches {value(name)}, which is {outcome} ({gap(name)})."
