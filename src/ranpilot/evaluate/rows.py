@@ -15,17 +15,38 @@ from ranpilot.core.recordings import arrange
 from ranpilot.core.settings import Source, TableSettings
 from ranpilot.core.study import Roles, Split
 from ranpilot.evaluate.splits import blocks, cross_validation, map_blocks
+from ranpilot.io.cleaning import remark
+from ranpilot.io.names import unit_of
 from ranpilot.io.tables import Table, read_table
 
 N_TIME_BLOCKS = 10
 _GROUP_COLUMNS = ("group", "session", "drive", "trip", "episode", "recording", "file", "block")
 DEVICE_COLUMNS = ("device", "ue", "imsi", "rnti", "link", "vehicle")
-_NEVER_A_FEATURE = re.compile(
-    r"(^|_)(id|ids|oid|uid|uuid|index|idx|key|rnti|imsi|imei|pci|arfcn|earfcn|tac|port|label|labels|lab|tag|class"
-    r"|target|category|timestamp|datetime|date|epoch|qci|5qi|sst)(_|$)"
-    r"|^(time|row|no|nr|id\d*|seq|sample|slot|user|site|cell|service|slice|five_qi|lat|lon|x_m|y_m|unnamed.*"
-    rf"|{'|'.join(_GROUP_COLUMNS + DEVICE_COLUMNS)})$"
+_NAMES_A_THING = re.compile(
+    r"(^|_)(id|ids|oid|uid|uuid|key|rnti|imsi|imei|msisdn|pci|arfcn|earfcn|tac|port|label|labels|lab|tag|class"
+    r"|target|category|qci|5qi|sst)(_|$)"
+    r"|^(row|nr|id\d*|seq|sample|slot|user|subscriber|flow|record|site|cell|sector|[eg]_?nb|service|slice|five_qi"
+    rf"|unnamed.*|{'|'.join(_GROUP_COLUMNS + DEVICE_COLUMNS)})$"
 )
+_NAMES_A_NUMBERING = re.compile(r"(^|_)(index|idx)(_|$)|(^|_)(number|no|code)$")
+_NAMES_A_STAMP = re.compile(r"(^|_)(timestamp|datetime|date|epoch)(_|$)|^(time|lat|lon|x_m|y_m)$")
+_SINCE_2001_S = 1e9
+_FEWEST_TO_COUNT_ROWS = 10
+
+
+def _is_measured(name: str, values: Floats) -> bool:
+    """Tell a KPI, such as `target_latency_ms` or a fractional `fairness_index`, from what only marks a row."""
+    values = values[~np.isnan(values)]
+    if _NAMES_A_STAMP.search(name) or ("time" in name.split("_") and values.min() > _SINCE_2001_S):
+        return False
+    if unit_of(name):
+        return True
+    if _NAMES_A_THING.search(name):
+        return False
+    if (values % 1).any():
+        return True
+    counts_rows = np.ptp(values) + 1 == len(values) >= _FEWEST_TO_COUNT_ROWS and pd.Index(values).is_unique
+    return not (counts_rows or _NAMES_A_NUMBERING.search(name))
 
 
 def input_column(table: Table, spec: Input) -> Array:
@@ -96,11 +117,15 @@ class Rows:
         """Return the numeric columns that vary, less identifiers, time stamps, labels and reserved ones."""
         frame = self.table.frame
         numeric = [name for name in frame if frame[name].dtype.kind == "f" and name not in self.reserved]
-        return [
-            name
-            for name in numeric
-            if not _NEVER_A_FEATURE.search(name) and frame[name].min() < frame[name].max()
-        ]
+        varying = [name for name in numeric if frame[name].min() < frame[name].max()]
+        names = [name for name in varying if _is_measured(name, frame[name].to_numpy())]
+        if others := [name for name in varying if name not in names and name != "time"]:
+            remark(
+                self.table.notes,
+                f"These columns look like identifiers, labels, stamps or positions, and are no inputs: "
+                f"{', '.join(others)}. To use one, give it another name with --column NEW=THEIRS.",
+            )
+        return names
 
     def split(
         self,

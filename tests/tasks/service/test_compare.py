@@ -142,3 +142,19 @@ def test_an_empty_row_in_a_file_gets_an_answer_in_its_place(result, tmp_path):
     answers = result.model.decide(tmp_path / "new.csv")
     pd.testing.assert_frame_equal(answers, result.model.decide(new))
     assert answers["fallback"][3] and answers["unknown"][3]
+
+
+def test_identifiers_and_kpis_are_told_apart_by_unit_and_values_too():
+    rows = ranpilot.simulate("service", rows=45)[["latency_ms", "service"]]
+    count, noise = np.arange(45), np.random.default_rng(0).random(45)
+    marks = {
+        "#": count[::-1],
+        "MSISDN": 7 * count,
+        "Subscriber Number": 3 * count,
+        "Start Time": 1.7e9 + noise,
+    }
+    kpis = {"Fairness Index": noise, "Target Latency (ms)": count, "Number of Users": count % 5}
+    found = ranpilot.compare("service", rows.assign(**marks, **kpis), **RULES)
+    names = [spec.name for spec in found.model.inputs]
+    assert names == ["latency_ms", "fairness_index", "target_latency_ms", "number_of_users"]
+    assert "msisdn, subscriber_number, start_time" in " ".join(found.findings.data.remarks)
