@@ -117,7 +117,10 @@ def _load(folder: Path) -> Model:
         kind=manifest["kind"],
         summary=manifest["summary"],
         policy=_build(find_task(manifest["task"]), manifest, arrays, files.get(_ONNX), prefix=""),
-        roles=Roles(**manifest["roles"] | {"series": tuple(manifest["roles"]["series"])}),
+        roles=Roles(
+            **manifest["roles"]
+            | {key: tuple(manifest["roles"].get(key, ())) for key in ("series", "ignored")}
+        ),
         outputs=tuple(Output(**output) for output in manifest["outputs"]),
         scores=manifest["scores"],
         simulated=manifest["simulated"],

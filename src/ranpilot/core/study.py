@@ -53,6 +53,7 @@ class Roles:
 
     `series` names the columns that mark one link, `time` the column that orders its rows, and `column`
     holds the user's renamings. `target` is the label column that the model learned, if there was one.
+    `group` and `ignored` are the columns that `--group` and `--ignore` named.
     `options` are the settings that must hold when the model is scored again, such as a window length.
     """
 
@@ -60,6 +61,8 @@ class Roles:
     time: str | None = None
     column: Mapping[str, str] = field(default_factory=dict)
     target: str | None = None
+    group: str | None = None
+    ignored: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
 
 

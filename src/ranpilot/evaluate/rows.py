@@ -187,9 +187,10 @@ def assign_roles(table: Table, settings: TableSettings, *, targets: Sequence[str
     """
     before = settings.remembered or Roles()
     target = _target(table, settings.target or before.target, targets)
-    if settings.group:
-        group: str | None = table.need(settings.group, "--group")
-    else:
+    group = named_group = (
+        table.need(settings.group, "--group") if settings.group else _varying(table, before.group)
+    )
+    if not group:
         named = (name for name in _GROUP_COLUMNS if name in table.frame and name != target)
         one_file = len(table.notes.sources) < 2
         group = next((name for name in named if one_file and table.frame[name].nunique() > 1), None)
@@ -199,11 +200,26 @@ def assign_roles(table: Table, settings: TableSettings, *, targets: Sequence[str
         marks = (group, *(name for name in ("file", *DEVICE_COLUMNS) if name in table.frame))
         series = list(dict.fromkeys(name for name in marks if name and name != target))
     ignored = [table.need(name, "--ignore") for name in settings.ignore]
+    ignored += [found for name in before.ignored if (found := table.find(name))]
     renamed = {**before.column, **settings.column, **({"time": settings.time} if settings.time else {})}
-    roles = Roles(series=tuple(series), time="time", column=renamed, target=target, options=options)
+    roles = Roles(
+        series=tuple(series),
+        time="time",
+        column=renamed,
+        target=target,
+        group=named_group,
+        ignored=tuple(ignored),
+        options=options,
+    )
     order, link = arrange_table(table, series, "time")
     reserved = frozenset(name for name in (target, group, *series, *ignored) if name)
     return Rows(table=table, order=order, link=link, roles=roles, group_column=group, reserved=reserved)
+
+
+def _varying(table: Table, name: str | None) -> str | None:
+    """Return the column that a name means, if the table has one with several values."""
+    found = table.find(name) if name else None
+    return found if found and table.frame[found].nunique() > 1 else None
 
 
 def _target(table: Table, named: str | None, targets: Sequence[str]) -> str | None:

@@ -158,3 +158,12 @@ def test_identifiers_and_kpis_are_told_apart_by_unit_and_values_too():
     names = [spec.name for spec in found.model.inputs]
     assert names == ["latency_ms", "fairness_index", "target_latency_ms", "number_of_users"]
     assert "msisdn, subscriber_number, start_time" in " ".join(found.findings.data.remarks)
+
+
+def test_a_saved_model_is_scored_with_its_group_and_without_what_was_ignored(tmp_path):
+    rows = ranpilot.simulate("service", rows=90)[["jitter_ms", "service"]]
+    rows = rows.assign(day=np.arange(90) % 4, quota=pd.factorize(rows["service"])[0])
+    first = ranpilot.compare("service", rows, group="day", ignore="quota", **RULES)
+    again = ranpilot.compare("service", rows, model=first.save(tmp_path / "run"))
+    assert again.findings.split.by == "day"
+    assert again.table.loc["ranges", "accuracy"] == first.table.loc["ranges", "accuracy"] < 1
