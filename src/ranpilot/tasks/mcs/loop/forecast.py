@@ -28,6 +28,7 @@ from ranpilot.tasks.mcs.loop.rules import MOST_OFFSET_DB, average, clamped, supp
 
 QUANTILES = np.array([0.004, 0.015, 0.04, 0.08, 0.14, 0.24, 0.45, 0.8])
 N_QUANTILES = len(QUANTILES)
+_GROWTH = np.diff(np.log(QUANTILES))
 _REPORT_WEIGHTS = np.array([1.0, 0.5, 0.2, 0.07, 0.025])
 _ACK_WEIGHTS = np.array([1.0, 0.4, 0.12, 0.03, 0.008])
 _SURPRISE_SCALES = 3 / np.sqrt(_ACK_WEIGHTS)
@@ -126,13 +127,19 @@ def _failure(state: Floats, start: int, snr50_db: float) -> tuple[float, float]:
     above = 1
     while above < N_QUANTILES - 1 and state[start + above] < snr50_db:
         above += 1
-    low_db, gap_db = state[start + above - 1], state[start + above] - state[start + above - 1]
-    density = (QUANTILES[above] - QUANTILES[above - 1]) / gap_db
-    if snr50_db < low_db:  # an exponential tail through the two lowest quantiles
-        rate = math.log(QUANTILES[1] / QUANTILES[0]) / gap_db
-        chance = QUANTILES[0] * math.exp(rate * (snr50_db - low_db))
-        return chance, chance * rate
-    return min(QUANTILES[above - 1] + density * (snr50_db - low_db), 0.98), density
+    # The chance grows exponentially from one quantile to the next, as it does in Rayleigh fading.
+    low_db = state[start + above - 1]
+    rate = _GROWTH[above - 1] / (state[start + above] - low_db)
+    chance = QUANTILES[above - 1] * math.exp(rate * (snr50_db - low_db))
+    return (chance, chance * rate) if chance < 0.98 else (0.98, 0.02 * rate)
+
+
+@inline_kernel
+def _steer_price(knobs: Floats, state: Floats, chance: float, ack: int) -> None:
+    """Move the price by an ACK, and at first also by its forecast chance, which is far less noisy."""
+    move = _PRICE_GAIN * ((ack == 0) / knobs[AIM] - 1)
+    move += _EARLY_PRICE_GAIN / (state[_N_STEPS] + 30) * (chance / knobs[AIM] - 1)
+    state[_LOG_PRICE] = min(max(state[_LOG_PRICE] + move, _LOG_PRICES[0]), _LOG_PRICES[1])
 
 
 @inline_kernel
@@ -144,7 +151,8 @@ def _take_ack(tables: Tables, knobs: Floats, state: Floats, start: int, ack: int
     for index in range(_N_AVERAGES):
         state[_SURPRISES + index] += _ACK_WEIGHTS[index] * (surprise - state[_SURPRISES + index])
     state[_ACKED_DB] = tables.snr50_db[sent]
-    state[_LOG_PRICE] -= _PRICE_GAIN * surprise / knobs[AIM]
+    if chance > knobs[AIM] or ack == 0 or sent < len(tables.snr50_db) - 1:
+        _steer_price(knobs, state, chance, ack)
     slope = _ACK_TRUST * density / (chance * (1 - chance) + 0.005)
     variance = _BIAS_VARIANCE - state[_CERTAINTY_GAINED]
     variance /= 1 + variance * slope * density
@@ -172,12 +180,12 @@ def _describe(knobs: Floats, state: Floats, units: Floats) -> None:
 
 @inline_kernel
 def _choose(tables: Tables, knobs: Floats, state: Floats, start: int) -> int:
-    """Return the MCS that is worth most under the forecast at `start`, and steer the price by its risk."""
+    """Return the MCS that is worth most under the forecast at `start`."""
     daring_db = 0.4 * max(_DARING_LOG_PRICE - state[_LOG_PRICE], 0.0)
     boldest = supported(tables.snr50_db, state[start + N_QUANTILES - 2] + daring_db)
     # The price may be negative: where the most goodput comes at a lower BLER, the aim still has to be met.
     price = math.exp(state[_LOG_PRICE]) * _FIRST_PRICE / knobs[AIM] - tables.efficiency[boldest]
-    best, most, risk = boldest, -math.inf, 0.0
+    best, most = boldest, -math.inf
     for mcs in range(boldest, -1, -1):
         efficiency = tables.efficiency[mcs]
         if efficiency + 0.01 < most:
@@ -185,13 +193,7 @@ def _choose(tables: Tables, knobs: Floats, state: Floats, start: int) -> int:
         chance = _failure(state, start, tables.snr50_db[mcs])[0]
         worth = efficiency * (1 - chance) - price * chance
         if worth > most:
-            best, most, risk = mcs, worth, chance
-    # The forecast risk is far less noisy than ACKs are, so it can set the price quickly at first.
-    excess = risk / knobs[AIM] - 1
-    if excess > 0 or best < len(tables.snr50_db) - 1:
-        gain = _PRICE_GAIN + _EARLY_PRICE_GAIN / (state[_N_STEPS] + 30)
-        state[_LOG_PRICE] += gain * excess
-    state[_LOG_PRICE] = min(max(state[_LOG_PRICE], _LOG_PRICES[0]), _LOG_PRICES[1])
+            best, most = mcs, worth
     return best
 
 

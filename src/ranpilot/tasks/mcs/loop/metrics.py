@@ -102,7 +102,7 @@ class Scoring:
         by_case["bler"] = bler[:, ASKED].tolist()
         scores = {key: sum(values) / len(cases) for key, values in by_case.items()}
         for key, values in by_case.items():
-            scores |= {case_key(key, case): value for case, value in zip(cases, values, strict=True)}
+            scores |= {case_key(key, case): value for case, value in zip(cases.tolist(), values, strict=True)}
         return scores | {
             "worst_case_bler": max(by_case["bler"]),
             "asked_goodput_bps": goodput_bps[:, ASKED].mean(),

@@ -22,7 +22,7 @@ class LinkPolicy(Policy):
     """Any built-in policy of the closed loop.
 
     `parameters` holds the `method` and its knobs. Under `cases` may follow the knobs that differ for each
-    speed and fading; a row that names no case gets the plain knobs, and counts as a fallback.
+    speed and fading; a row that names no case gets the plain knobs, their medians, and counts as a fallback.
     """
 
     @cached_property

@@ -50,7 +50,8 @@ class Scenario:
         cases = tuple(
             Case(speed, fading) for fading in settings.fading for speed in sorted(settings.speed_kmh)
         )
-        n_slots, trace_db, notes = settings.slots, np.empty(0), DataNotes(unit="links")
+        n_slots, notes = settings.slots, DataNotes(unit="links")
+        trace_db: Floats = np.empty(0)
         pixels_db: dict[str, Floats] = {}
         if settings.cqi_trace is not None:
             from ranpilot.tasks.mcs.loop.data import read_trace
@@ -153,7 +154,7 @@ def _covered_pixels_db(settings: LoopSettings, carrier: Carrier) -> tuple[dict[s
         f"Each link has the SINR of a random outdoor pixel of the radio map, less {budget.receiver_loss_db:g} dB "
         "of receiver loss."
     )
-    pixels_db = {}
+    pixels_db: dict[str, Floats] = {}
     for fading in settings.fading:
         least_db = carrier.snr50_db[0] + _margin_db(settings, fading)
         covered = sinr_db >= least_db

@@ -1,8 +1,7 @@
 """The closed-loop comparison: every policy over the same links, at a sweep of BLER targets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from threading import Lock
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -33,7 +32,7 @@ from ranpilot.tasks.mcs.loop.policies import LinkPolicy
 from ranpilot.tasks.mcs.loop.scenario import Scenario
 from ranpilot.tasks.mcs.loop.settings import LoopSettings
 from ranpilot.tasks.mcs.loop.simulator import run_totals
-from ranpilot.tasks.mcs.loop.tuning import Axes, Tuner
+from ranpilot.tasks.mcs.loop.tuning import Tuner
 from ranpilot.tasks.mcs.loop.world import LinkWorld, feedback_rows
 
 _PAPER = {
@@ -99,49 +98,51 @@ class LinkStudy(LoopStudy):
             else "The channel and the receiver are simulated.",
             "The policies oai and thompson, and the paper's classifiers in a closed loop, are reconstructed.",
         ]
-        self._lock = Lock()
         self._measured: CaseScores | None = None
 
     def recipes(self) -> Sequence[Recipe]:
         """Return the rules, the paper's classifiers, the learners and the oracle."""
-        window = {"window_slots": _STEPPING_WINDOW_S / self.channel.carrier.slot_s}
+        window = _STEPPING_WINDOW_S / self.channel.carrier.slot_s
+        tuner = Tuner(self.scenario, take(self.links, self.split.folds[0].train))
         plain = partial(train.plain_policy, self.channel)
         makers: dict[str, tuple[Kind, str, Callable[[], Policy]]] = {
             "illa": ("rule", "The highest MCS that the latest CQI supports.", lambda: plain("illa")),
             "olla": (
                 "rule",
                 "The latest CQI plus an offset that ACKs steer; its step and start are tuned for each case.",
-                lambda: self._tuned(plain("olla", step_db=0.1), train.OLLA_AXES),
+                lambda: tuner.tuned(plain("olla", step_db=0.1), train.OLLA_AXES),
             ),
             "olla-averaged": (
                 "rule",
                 "The outer loop on an average of the CQI, whose weight is tuned for each case too.",
-                lambda: self._tuned(plain("olla", step_db=0.1), train.AVERAGED_AXES),
+                lambda: tuner.tuned(plain("olla", step_db=0.1), train.AVERAGED_AXES),
             ),
             "oai": (
                 "rule",
                 "OpenAirInterface's rule: one MCS up or down every 50 ms, by the measured BLER.",
-                lambda: self._tuned(plain("stepping", **window), train.STEPPING_AXES, thrifty=True),
+                lambda: tuner.tuned(
+                    plain("stepping", window_slots=window), train.STEPPING_AXES, thrifty=True
+                ),
             ),
             **{
                 name: (
                     "paper",
                     f"The paper's {words} on recent CQI, with an outer loop tuned for each case.",
-                    partial(self._classifier, name),
+                    partial(self._classifier, name, tuner),
                 )
                 for name, words in _PAPER.items()
             },
             "thompson": (
                 "learned",
                 "Latent Thompson sampling: chooses by a draw from its belief in the SINR; tuned for each case.",
-                lambda: self._tuned(
+                lambda: tuner.tuned(
                     plain("thompson", step_db=0.02, start_db=0.0), train.THOMPSON_AXES, thrifty=True
                 ),
             ),
             "learned": (
                 "learned",
                 "One net for all cases forecasts the SINR from CQI and ACKs; the best expected goodput is sent.",
-                lambda: train.fit_forecast(self.scenario),
+                lambda: tuner.held(train.fit_forecast(self.scenario)),
             ),
             "oracle": ("oracle", "Knows each slot's SINR.", lambda: plain("oracle")),
         }
@@ -218,25 +219,8 @@ class LinkStudy(LoopStudy):
             self._measured = CaseScores.of(self, self.scenario.cases, trials)
         return self._measured
 
-    def _tuned(self, policy: LinkPolicy, axes: Axes, *, thrifty: bool = False) -> LinkPolicy:
-        with self._lock:
-            tuner = self._tuner
-        return tuner.tuned(policy, axes, thrifty=thrifty)
-
-    def _classifier(self, name: str) -> LinkPolicy:
-        with self._lock:
-            examples = self._classifier_examples
-        return self._tuned(
-            train.fit_classifier(name, self.channel, examples), train.CLASSIFIER_AXES, thrifty=True
-        )
-
-    @cached_property
-    def _tuner(self) -> Tuner:
-        return Tuner(self.scenario, take(self.links, self.split.folds[0].train))
-
-    @cached_property
-    def _classifier_examples(self) -> Columns:
-        return train.classifier_examples(self.scenario)
+    def _classifier(self, name: str, tuner: Tuner) -> LinkPolicy:
+        return tuner.tuned(train.fit_classifier(name, self.scenario), train.CLASSIFIER_AXES, thrifty=True)
 
     def _split(self, n_tuned: int, n_groups: int) -> Split:
         if self.scenario.n_stretches:

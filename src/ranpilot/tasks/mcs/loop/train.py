@@ -66,7 +66,7 @@ def _examples(
     return in_pieces(sample, np.arange(len(links["key"])), 16)
 
 
-def classifier_examples(scenario: Scenario) -> Columns:
+def _classifier_examples(scenario: Scenario) -> Columns:
     """Return what a base station knows in some slots, and as `mcs` the highest that their SINR supports."""
     channel = scenario.channel
     blank = plain_policy(channel, "classifier", {"weights": np.zeros(np.prod(rules.CELLS), np.float32)})
@@ -75,13 +75,14 @@ def classifier_examples(scenario: Scenario) -> Columns:
     return examples | {"mcs": highest_mcs(examples["sinr_db"], channel.carrier.needed_db).clip(min=0)}
 
 
-def fit_classifier(name: str, channel: Channel, examples: Columns) -> LinkPolicy:
+def fit_classifier(name: str, scenario: Scenario) -> LinkPolicy:
     """Fit one of the paper's models. Its inputs are few and whole, so its answers are kept as a table."""
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import MinMaxScaler
 
     from ranpilot.tasks.mcs.logs.paper import budget, paper_estimator
 
+    channel, examples = scenario.channel, _classifier_examples(scenario)
     seed, spent = seed_for(channel.settings.seed, name), budget(name, channel.settings.effort)
     kept = stream(seed, "rows").permutation(len(examples["mcs"]))[: spent.rows]
     rows, labels = examples["features"][kept], examples["mcs"][kept]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,18 @@ class Tuner:
             {"speed_kmh": case.speed_kmh, "fading": case.fading} | knobs
             for case, knobs in zip(cases, found, strict=True)
         ]
-        return replace(policy, parameters=policy.parameters | {"cases": rows}, inputs=FEEDBACK + CASE)
+        middling = {name: median(knobs[name] for knobs in found) for name in found[0]}
+        return replace(
+            policy, parameters=policy.parameters | middling | {"cases": rows}, inputs=FEEDBACK + CASE
+        )
+
+    def held(self, policy: LinkPolicy) -> LinkPolicy:
+        """Return a policy with one lower aim for all cases if it runs over the target, as in frequent outage."""
+        cases = range(len(self._scenario.cases))
+        aim = mean(run_all(lambda case: self._judge(policy, policy.knobs, case)[0][1], cases))
+        if aim > self._settings.bler_target * (1 - TOLERANCE / 2):
+            return policy
+        return replace(policy, parameters=policy.parameters | {"bler_aim": round(aim, 5)})
 
     def _descend(self, policy: LinkPolicy, axes: Axes, case: int, n_rounds: int) -> dict[str, Any]:
         """Try every value of one knob at a time, and keep the best. Return those with the aim that goes with them."""

@@ -1,5 +1,6 @@
 """The closed loop for Python to drive, and an example of a feedback table."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ranpilot.core.arrays import Columns, Floats, Ints, take
 from ranpilot.core.jit import step_kernel
+from ranpilot.core.policy import Input
 from ranpilot.tasks.mcs.loop.channel import Channel
 from ranpilot.tasks.mcs.loop.metrics import HARQ_SWEEP, SWEEP, Scoring
 from ranpilot.tasks.mcs.loop.policies import FEEDBACK, LinkPolicy
@@ -54,7 +56,7 @@ class LinkWorld:
         self.n_links = len(links["key"])
         self.n_actions: tuple[int, ...] = (len(self._carrier.tbs_bits),)
         highs = (scenario.n_slots, 15, 1, self.n_actions[0] - 1)
-        self.observation = [
+        self.observation: Sequence[Input] = [
             replace(spec, low=0, high=high) for spec, high in zip(FEEDBACK, highs, strict=True)
         ]
         self._blocks = scenario.channel.blocks(links, scenario.n_slots)
