@@ -139,7 +139,8 @@ def draw_bars(sheet: Sheet, figure: Bars, policies: Looks) -> None:
     reach = np.append(bars.ravel(), 0.0)
     low, high = np.nanmin(reach), np.nanmax(reach)
     spare = (0.09 if upright else 0.18) if write else 0.04
-    ends = np.array([low - spare * (high - low) * (low < 0), high + spare * (high - low) * (high > 0)])
+    above = high > 0 or (write and not np.all(bars[:, 0] < 0))  # "0" and "n/a" are written above the base
+    ends = np.array([low - spare * (high - low) * (low < 0), high + spare * (high - low) * above])
     values = numeric_scale(ends, 6, pad=0)
     if upright:
         names = Scale(-0.5, n_categories - 0.5, range(n_categories), labels)

@@ -91,10 +91,11 @@ class Outcomes:
     def _verdict(self) -> str:
         n_won = sum(results["recommended"] != results["rival"] for results in self.runs.values())
         failures = f" {len(self.failed):,} more failed." if self.failed else ""
-        return (
-            f"A learned policy beats the best rule in {n_won:,} of {len(self.runs):,} runs.{failures} "
-            f"Recommended: {_recommended(list(self.runs.values()))}."
-        )
+        kinds = {score["kind"] for results in self.runs.values() for score in results["policies"].values()}
+        outcome = f"A learned policy beats the best rule in {n_won:,} of"
+        outcome = "Only rules took part in the" if kinds <= {"rule", "oracle"} else outcome
+        recommended = _recommended(list(self.runs.values()))
+        return f"{outcome} {len(self.runs):,} runs.{failures} Recommended: {recommended}."
 
     def _caveats(self, n_resumed: int) -> list[str]:
         failures = [
@@ -122,7 +123,8 @@ class Outcomes:
                     title="By seed", figures=self._figures("seed", list(map(str, self.plan.seeds)), seeds)
                 )
             ]
-        along = max(range(len(axes)), key=lambda i: (len(axes[i][1]) > 1, _is_numeric(axes[i][1])))
+        varies = [len(set(indices)) > 1 for indices in zip(*self.at, strict=True)]
+        along = max(range(len(axes)), key=lambda index: (varies[index], _is_numeric(axes[index][1])))
         name, values = axes.pop(along)
         rests = list(dict.fromkeys(place[:along] + place[along + 1 :] for place in self.at))
         text = "A point is the mean over seeds, and its range the mean of the runs' own 95% intervals."
@@ -148,7 +150,7 @@ class Outcomes:
         headline = self.metrics[first["headline"]]
         scored = first["policies"][first["rival"]]["metrics"]
         others = [metric for key, metric in self.metrics.items() if metric.main and key in scored]
-        shown = self._shown(headline)
+        shown = self._shown(headline, [results for group in groups for results in group])
         panels = [
             (headline, "metrics", headline.label),
             (headline, "difference", f"{headline.label}, less the rival's"),
@@ -182,11 +184,11 @@ class Outcomes:
                 )
         return figures
 
-    def _shown(self, headline: Metric) -> list[str]:
-        """Return the policies to draw: `learned`, those that are recommended or rivals, then the best."""
+    def _shown(self, headline: Metric, drawn: Sequence[Results]) -> list[str]:
+        """Return the policies to draw of some runs: `learned`, the recommended and the rivals, then the best."""
         runs = list(self.runs.values())
         roles = Counter(results[role] for results in runs for role in ("recommended", "rival"))
-        names = dict.fromkeys(name for results in runs for name in results["policies"])
+        names = dict.fromkeys(name for results in drawn for name in results["policies"])
         sign = -1 if headline.higher_is_better else 1
         merit = {
             name: np.nan_to_num(sign * _mean(runs, name, "metrics", headline.key)[0], nan=np.inf)
