@@ -10,7 +10,7 @@ import numpy as np
 
 from ranpilot.city.model import City
 from ranpilot.city.trips import Trip
-from ranpilot.core.arrays import Bools, Columns
+from ranpilot.core.arrays import Bools, Columns, Ints
 from ranpilot.core.errors import InputError
 from ranpilot.core.figures import Lines, Section, Series, Table
 from ranpilot.core.findings import Estimate, Findings, Metric, Score
@@ -20,6 +20,7 @@ from ranpilot.core.random import stream
 from ranpilot.core.settings import Source, by_effort
 from ranpilot.core.study import Totals
 from ranpilot.evaluate.intervals import Jackknife
+from ranpilot.tasks.cell.ann import Ann, DwellRows, dwell_rows
 from ranpilot.tasks.cell.data import refuse_files
 from ranpilot.tasks.cell.drives import Drives
 from ranpilot.tasks.cell.equations import paper_figures
@@ -28,14 +29,14 @@ from ranpilot.tasks.cell.policies import CellPolicy
 from ranpilot.tasks.cell.reports import STEP_S
 from ranpilot.tasks.cell.scenario import disk_knobs, load_scene, simulate_drives
 from ranpilot.tasks.cell.settings import ReproduceSettings
-from ranpilot.tasks.cell.train import Ann, DwellRows, disk_policy, dwell_rows, tune_a3
+from ranpilot.tasks.cell.train import disk_policy, tune_a3
 
 SPEEDS_KMH = (10, 20, 30, 40, 50, 60, 70, 80)
 _TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.05
 _FEWEST_ROWS, _MOST_ROUTES = 50, 60
 _NETS = {
-    "paper-ann": ((10,), "ANN-CS: four inputs, ten tanh neurons and an output for each cell."),
-    "wide-ann": ((96, 96, 96), "The same inputs and labels, with three layers of 96 neurons."),
+    "paper-ann": "ANN-CS: four inputs, ten tanh neurons and an output for each cell.",
+    "wide-ann": "The same rows and labels, with Fourier features of the position and layers of 192 and 96 neurons.",
 }
 
 
@@ -132,8 +133,8 @@ def reproduce(files: Sequence[Source], settings: ReproduceSettings) -> Findings:
         caveats=[
             "The paper's Los Angeles cells and vehicles are not available; those below stand in, and the "
             "channel is simulated.",
-            f"Reconstructed: the radius of {settings.disk_radius_m:g} m, HO-RTP, a max RSSI that chooses only on leaving "
-            "a cell, and training by Adam on cross-entropy where the paper takes 14 days of Levenberg-Marquardt.",
+            f"Reconstructed: the radius of {settings.disk_radius_m:g} m, HO-RTP, a max RSSI that chooses only on "
+            "leaving a cell, and training by Adam on cross-entropy, where the paper's takes 14 days.",
             "The paper's 99.9% accuracy counts every cell that is rightly not chosen. Its sensitivity is plain top-1.",
         ],
         data=notes,
@@ -154,7 +155,7 @@ def reproduce(files: Sequence[Source], settings: ReproduceSettings) -> Findings:
                 held_out=fitted[name, "trips"].scores,
                 published=TABLE_6 if name == "paper-ann" else {},
             )
-            for name, (_, summary) in _NETS.items()
+            for name, summary in _NETS.items()
         },
         sections=[
             _training_section({name: fitted[name, "rows"].ann for name in _NETS}),
@@ -171,9 +172,9 @@ def _fit(rows: DwellRows, name: str, tested: Bools, by: str, settings: Reproduce
     ann = Ann.fit(
         rows.inputs[train],
         rows.label[train],
-        work=by_effort(settings.effort, 1e10, 3e11, 1.5e12),
+        work=by_effort(settings.effort, 1e10, 1.5e11, 5e11),
         seed=settings.seed,
-        hidden=_NETS[name][0],
+        wide=name == "wide-ann",
         validation=(rows.inputs[watched], rows.label[watched]) if len(watched) else None,
     )
     seconds, right = time.perf_counter() - started, ann.predict(rows.inputs[tested]) == rows.label[tested]
@@ -184,7 +185,7 @@ def _fit(rows: DwellRows, name: str, tested: Bools, by: str, settings: Reproduce
 
 
 def _policies(
-    drives: Drives, ann: Ann, held_trips: Sequence[int], settings: ReproduceSettings
+    drives: Drives, ann: Ann, held_trips: Ints, settings: ReproduceSettings
 ) -> dict[str, CellPolicy]:
     disk, others = disk_knobs(settings), np.setdiff1d(np.arange(len(drives)), held_trips)
     return {

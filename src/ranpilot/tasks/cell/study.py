@@ -20,6 +20,7 @@ from ranpilot.evaluate.own import OwnPolicy
 from ranpilot.evaluate.rollout import LoopStudy
 from ranpilot.evaluate.splits import hold_out
 from ranpilot.tasks.cell import figures, metrics, train
+from ranpilot.tasks.cell.ann import paper_ann
 from ranpilot.tasks.cell.curves import Curves, trade_offs
 from ranpilot.tasks.cell.data import locate_cells, read_reports
 from ranpilot.tasks.cell.drives import Drives
@@ -119,7 +120,7 @@ class CellStudy(LoopStudy):
                 "paper-ann",
                 "paper",
                 "ANN-CS: ten tanh neurons that imitate longest-dwell from position, azimuth and speed.",
-                lambda units: train.paper_ann(drives, units, disk, settings.effort, settings.seed),
+                lambda units: paper_ann(drives, units, disk, settings.effort, settings.seed),
             ),
             recipe(
                 "learned",
