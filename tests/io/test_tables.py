@@ -1,10 +1,13 @@
 import gzip
 import io
 import json
+import zipfile
 from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -235,3 +238,28 @@ def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
 )
 def test_every_row_keeps_the_places_of_empty_and_cut_off_rows(read, content, expected):
     np.testing.assert_array_equal(read(content, every_row=True).numbers("sinr_db"), np.array(expected, float))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_parquet_file_that_repeats_one_huge_text_is_refused(tmp_path, nested):
+    cells = pa.DictionaryArray.from_arrays(np.zeros(1200, np.int32), ["x" * 900_000])
+    cells = pa.ListArray.from_arrays(np.arange(1201), cells) if nested else cells
+    pq.write_table(pa.table({"site": cells}), tmp_path / "log.parquet", store_schema=False)
+    with pytest.raises(InputError, match="bytes of text when unpacked"):
+        read_table(tmp_path / "log.parquet")
+
+
+def test_a_workbook_that_repeats_one_huge_text_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "log.xlsx", "w") as book:
+        book.writestr("xl/sharedStrings.xml", f"<sst><si><t>a</t></si><si><t>{'x' * 900_000}</t></si></sst>")
+        book.writestr("xl/worksheets/sheet1.xml", '<c t="s"><v>1</v></c>' * 600)
+    with pytest.raises(InputError, match="bytes of text when unpacked"):
+        read_table(tmp_path / "log.xlsx")
+
+
+def test_floods_of_tiny_rows_are_refused(read, monkeypatch):
+    with pytest.raises(InputError, match="JSON objects and arrays"):
+        read("[" + "{}," * 5_000_000 + "{}]")
+    monkeypatch.setattr("ranpilot.io.delimited.MAX_RAGGED_ROWS", 5)
+    with pytest.raises(InputError, match="too few or too many cells"):
+        read(CLEAN + "Bonn,1\n" * 6)

@@ -15,7 +15,14 @@ import pyarrow.csv as arrow_csv
 from ranpilot.core.errors import InputError
 from ranpilot.io.cells import LARGEST_EXACT, Cells, Sheet, is_text
 from ranpilot.io.header import N_SAMPLE_ROWS, drop_other_rows, find_header_row, is_value
-from ranpilot.io.limits import MAX_COLUMNS, MAX_LINE_BYTES, MAX_ROWS, check_limit, check_shape
+from ranpilot.io.limits import (
+    MAX_COLUMNS,
+    MAX_LINE_BYTES,
+    MAX_RAGGED_ROWS,
+    MAX_ROWS,
+    check_limit,
+    check_shape,
+)
 from ranpilot.io.names import holds_labels, known_as, plain_name
 from ranpilot.io.numbers import PLAIN, decimal_mark
 
@@ -90,9 +97,12 @@ def _parse_ragged(body: Any, separator: str, sheet: Sheet, first_line: int) -> i
 
     def set_aside(row: Any) -> str:
         ragged[row.number - 1] = row.text
-        return "skip"
+        return "skip" if len(ragged) <= MAX_RAGGED_ROWS else "error"
 
-    sheet.columns = _parse(body, separator, [pa.string()] * width, set_aside)
+    try:
+        sheet.columns = _parse(body, separator, [pa.string()] * width, set_aside)
+    finally:
+        check_limit(sheet.name, len(ragged), MAX_RAGGED_ROWS, "rows with too few or too many cells")
     if not ragged:
         return -1
     rows, last_short = [], -1

@@ -12,7 +12,7 @@ import pyarrow.json as arrow_json
 from ranpilot.core.errors import InputError
 from ranpilot.io import srsran
 from ranpilot.io.cells import LARGEST_EXACT, Cells, Sheet, from_objects
-from ranpilot.io.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, check_limit, check_shape
+from ranpilot.io.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH, MAX_JSON_PARTS, check_limit, check_shape
 
 _NEXT_VALUE = re.compile(r"[^\s,\x1e]")
 
@@ -95,6 +95,7 @@ def read_records(content: bytes, name: str) -> Sheet:
     check_limit(name, len(content), MAX_JSON_BYTES, "bytes of JSON")
     if sheet := _read_flat(content, name):
         return sheet
+    check_limit(name, content.count(b"{") + content.count(b"["), MAX_JSON_PARTS, "JSON objects and arrays")
     sheet = Sheet(name, [], [], np.arange(0))
     records = list(_values(content.decode(), sheet))
     if len(records) == 1 and isinstance(records[0][1], list):

@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ranpilot.core.errors import InputError
-from ranpilot.io.cells import Sheet, from_objects
+from ranpilot.io.cells import Cells, Sheet, from_objects
 from ranpilot.io.delimited import read_delimited
 from ranpilot.io.limits import MAX_BYTES, MAX_CELLS, MAX_FILES, check_limit, check_shape, read_bytes
 from ranpilot.io.records import read_records
@@ -123,12 +124,37 @@ def _read_parquet(content: bytes, name: str) -> Sheet:
             group.column(index).num_values for group in groups for index in range(about.num_columns)
         )
         check_limit(name, n_values, MAX_CELLS, "cells")
+        check_limit(name, _repeated_text_bytes(content, file), MAX_BYTES, "bytes of text when unpacked")
         table = file.read()
+    except MemoryError:  # PyArrow's is one of its own exceptions too
+        raise
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{name} is a cut-off or damaged Parquet file. Copy or write it again.") from error
     table = table.flatten()
     table = table.drop_columns([key for key in table.column_names if key.startswith("__index_level_")])
     return Sheet(name, table.column_names, table.columns, np.arange(1, table.num_rows + 1), "row")
+
+
+def _repeated_text_bytes(content: bytes, file: Any) -> int:
+    """Return the size of a Parquet file's dictionary-coded cells, which its metadata counts only once each."""
+    import pyarrow.parquet as pq
+
+    about = file.metadata
+    groups = [about.row_group(index) for index in range(about.num_row_groups)]
+    chunks = [group.column(index) for group in groups for index in range(about.num_columns)]
+    fixed = sum(file.schema.column(index).length * about.num_rows for index in range(about.num_columns))
+    coded = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page]
+    paths = sorted({chunk.path_in_schema for chunk in coded})
+    table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=paths).read(paths)
+    return fixed + sum(_decoded_bytes(chunk) for column in table.columns for chunk in column.chunks)
+
+
+def _decoded_bytes(cells: Cells) -> int:
+    if pa.types.is_dictionary(cells.type):
+        return pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0
+    if pa.types.is_struct(cells.type):
+        return sum(map(_decoded_bytes, cells.flatten()))
+    return _decoded_bytes(cells.values) if pa.types.is_nested(cells.type) else 0
 
 
 def _read_frame(frame: pd.DataFrame, name: str) -> Sheet:

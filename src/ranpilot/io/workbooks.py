@@ -16,6 +16,8 @@ from ranpilot.io.limits import MAX_SHEET_BYTES, MAX_SHEET_CELLS, check_limit, ch
 from ranpilot.io.numbers import decimal_mark
 
 _CELL = re.compile(rb"""\sr=["']([A-Z]{1,3})(\d+)""")
+_SHARED_STRING = re.compile(rb"<(?:\w+:)?si[\s/>]")
+_SHARED_USE = re.compile(rb"""\st=["']s["'][^<]{0,200}<(?:\w+:)?v>(\d{1,10})""")
 
 
 def _check_size(content: bytes, name: str) -> None:
@@ -27,10 +29,16 @@ def _check_size(content: bytes, name: str) -> None:
                 f"{name} is a zip archive but no xlsx workbook. Unpack it, or save it as xlsx or CSV."
             )
         check_limit(name, sum(member.file_size for member in members), MAX_SHEET_BYTES, "bytes when unpacked")
+        shared = (member for member in members if member.filename.lower().endswith("sharedstrings.xml"))
+        lengths = [len(text) for member in shared for text in _SHARED_STRING.split(archive.read(member))[1:]]
+        n_text_bytes = 0  # a workbook stores a repeated text once, and calamine copies it into every cell
         for member in members:
             n_rows = n_columns = 0
             with archive.open(member) as stream:
                 while piece := stream.read(1 << 22):
+                    used = map(int, _SHARED_USE.findall(piece))
+                    n_text_bytes += sum(lengths[index] for index in used if index < len(lengths))
+                    check_limit(name, n_text_bytes, MAX_SHEET_BYTES, "bytes of text when unpacked")
                     cells = _CELL.findall(piece)
                     for letters in {letters for letters, _ in cells}:
                         n_columns = max(
