@@ -1,7 +1,6 @@
 """Checks the arrays that a caller hands to a model, and blanks what the table reader would blank."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ranpilot.io.known import KNOWN, OVERFLOWS, Known
 from ranpilot.io.names import holds_labels
 
 _LARGEST = np.finfo(np.float64).max
+_SUSPECTS = frozenset((np.inf, -np.inf, *OVERFLOWS))
 
 
 class Intake:
@@ -32,10 +32,8 @@ class Intake:
         self._marks = np.full((max(map(len, marks), default=0), len(marks), 1), np.nan)
         for index, values in enumerate(marks):
             self._marks[: len(values), index, 0] = values
-        self._suspects = frozenset((np.inf, -np.inf, *chain(*marks)))
-        self._bounded = [
-            (index, *KNOWN[name].valid) for index, name in enumerate(self._plain) if name in KNOWN
-        ]
+        known = {index: KNOWN[name] for index, name in enumerate(self._plain) if name in KNOWN}
+        self._bounded = [(index, *column.valid, column.sentinels) for index, column in known.items()]
 
     def columns(self, rows: Mapping[str, Any]) -> tuple[Columns, int]:
         """Return a column for every input, and the number of rows."""
@@ -64,10 +62,10 @@ class Intake:
 
     def _is_possible(self, row: list[float]) -> bool:
         """Say whether one row surely has nothing to blank, several times sooner than the arrays could."""
-        for index, low, high in self._bounded:
-            if row[index] < low or row[index] > high:
+        for index, low, high, sentinels in self._bounded:
+            if row[index] < low or row[index] > high or row[index] in sentinels:
                 return False
-        return self._suspects.isdisjoint(row)
+        return _SUSPECTS.isdisjoint(row)
 
     def _block(self, names: list[str], rows: Mapping[str, Any]) -> Floats:
         """Return the named inputs as a new array of shape (names, rows)."""
