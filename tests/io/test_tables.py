@@ -263,3 +263,16 @@ def test_floods_of_tiny_rows_are_refused(read, monkeypatch):
     monkeypatch.setattr("ranpilot.io.delimited.MAX_RAGGED_ROWS", 5)
     with pytest.raises(InputError, match="too few or too many cells"):
         read(CLEAN + "Bonn,1\n" * 6)
+
+
+def test_a_folder_is_read_without_copies_and_earlier_results(tmp_path):
+    files = {
+        "a.csv": CLEAN,
+        "b.csv": CLEAN.replace("7", "8"),
+        "c.csv": CLEAN,
+        "results.json": '{"format": 1}',
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content, encoding="utf-8")
+    notes = read_table(tmp_path).notes
+    assert notes.sources == ["a.csv", "b.csv"] and "c.csv is an exact copy" in notes.remarks[0]

@@ -1,9 +1,10 @@
 """From paths, folders and data frames to sheets. A file's content decides its format, not its suffix."""
 
 import codecs
+import filecmp
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,16 +23,18 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
 # JSON below a comment or a code fence is refused as JSON, rather than misread as CSV.
 _JSON_START = re.compile(rb'\s*(?:(?://|#|```)[^\n]*\n\s*){0,20}(\{\s*["}]|\[\s*[\[\]{])')
+_MOST_COMPARED = 50
+_OUR_FILES = ("results.json", "manifest.json")
 _FORMATS = "Tables can be CSV, TSV, xlsx, Parquet or JSON Lines."
 
 
 def table_files(folder: Path) -> list[Path]:
-    """Return the tables in a folder and below it, sorted, without hidden files, lock files and READMEs."""
+    """Return the tables in a folder and below it, sorted, without hidden and lock files, READMEs and results."""
     files = [
         path
         for path in sorted(folder.rglob("*"))
         if path.name.lower().removesuffix(".gz").endswith(SUFFIXES)
-        and not path.name.lower().startswith(("readme", "license", "~$"))
+        and not path.name.lower().startswith(("readme", "license", "~$", *_OUR_FILES))
         and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
         and path.is_file()
     ]
@@ -48,8 +51,24 @@ def _short_names(paths: Sequence[Path]) -> dict[Path, str]:
     return {path: Path(os.path.relpath(path, common)).as_posix() for path in paths}
 
 
+def _without_copies(items: Iterable[Path | pd.DataFrame], remarks: list[str]) -> list[Path | pd.DataFrame]:
+    """Leave out files that equal an earlier one: held out, a copy would be scored by what it taught."""
+    kept: list[Path | pd.DataFrame] = []
+    by_size: dict[int, list[Path]] = {}
+    for item in items:
+        if isinstance(item, Path) and item.is_file():
+            alike = by_size.setdefault(item.stat().st_size, [])
+            equal = (other for other in alike[-_MOST_COMPARED:] if filecmp.cmp(item, other, shallow=False))
+            if original := next(equal, None):
+                remarks.append(f"{item} is an exact copy of {original} and is left out.")
+                continue
+            alike.append(item)
+        kept.append(item)
+    return kept
+
+
 def read_sheets(sources: Sequence[Source], remarks: list[str]) -> Iterator[Sheet]:
-    """Yield a sheet for each file and data frame. A file that is given twice is read once."""
+    """Yield a sheet for each file and data frame. A file that is given twice, or copied, is read once."""
     items: dict[object, Path | pd.DataFrame] = {}
     for source in sources:
         if isinstance(source, pd.DataFrame):
@@ -66,8 +85,9 @@ def read_sheets(sources: Sequence[Source], remarks: list[str]) -> Iterator[Sheet
     if not items:
         raise InputError("No table is given. Name at least one file.")
     check_limit("The input", len(items), MAX_FILES, "files")
-    names = _short_names([item for item in items.values() if isinstance(item, Path)])
-    for number, item in enumerate(items.values(), start=1):
+    distinct = _without_copies(items.values(), remarks)
+    names = _short_names([item for item in distinct if isinstance(item, Path)])
+    for number, item in enumerate(distinct, start=1):
         if isinstance(item, Path):
             yield _read_file(item, names[item])
         else:
