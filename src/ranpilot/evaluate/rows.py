@@ -20,13 +20,18 @@ from ranpilot.io.names import unit_of
 from ranpilot.io.tables import Table, read_table
 
 N_TIME_BLOCKS = 10
-_GROUP_COLUMNS = ("group", "session", "drive", "trip", "episode", "recording", "file", "block")
-DEVICE_COLUMNS = ("device", "ue", "imsi", "rnti", "link", "vehicle")
+_GROUP_COLUMNS = tuple(
+    name
+    for word in ("group", "session", "drive", "trip", "episode", "recording", "file", "block")
+    for name in (word, f"{word}_id", f"{word}id", f"{word}_name", f"{word}name")
+)
+DEVICE_COLUMNS = ("device", "ue", "ue_id", "ueid", "imsi", "imei", "rnti", "link", "vehicle")
+_OWNER_COLUMNS = ("user", "user_id", "subscriber", "subscriber_id", "msisdn", "flow", "flow_id")
 _NAMES_A_THING = re.compile(
     r"(^|_)(id|ids|oid|uid|uuid|key|rnti|imsi|imei|msisdn|pci|arfcn|earfcn|tac|port|label|labels|lab|tag|class"
     r"|target|category|qci|5qi|sst)(_|$)"
-    r"|^(row|nr|id\d*|seq|sample|slot|user|subscriber|flow|record|site|cell|sector|[eg]_?nb|service|slice|five_qi"
-    rf"|unnamed.*|{'|'.join(_GROUP_COLUMNS + DEVICE_COLUMNS)})$"
+    r"|^(row|nr|id\d*|seq|sample|slot|record|site|cell|sector|[eg]_?nb|service|slice|five_qi"
+    rf"|unnamed.*|{'|'.join(_GROUP_COLUMNS + DEVICE_COLUMNS + _OWNER_COLUMNS)})$"
 )
 _NAMES_A_NUMBERING = re.compile(r"(^|_)(index|idx)(_|$)|(^|_)(number|no|code)$")
 _NAMES_A_STAMP = re.compile(r"(^|_)(timestamp|datetime|date|epoch)(_|$)|^(time|lat|lon|x_m|y_m)$")
@@ -138,8 +143,8 @@ class Rows:
     ) -> Split:
         """Split the rows at `index` by whatever ties them together.
 
-        That is the group column, else the file, else blocks of time, else blocks of the map, else runs of
-        rows. A task whose rows may have nothing to do with each other passes their features as
+        That is the group column, else the file, else blocks of time, else blocks of the map, else the series,
+        else runs of rows. A task whose rows may have nothing to do with each other passes their features as
         `independent`; in that last case they are dealt at random, with identical rows kept together.
         """
         source = self.table.source[self.order[index]]
@@ -156,6 +161,8 @@ class Rows:
                 "map block",
                 map_blocks(self.column(position[0])[index], self.column(position[1])[index]),
             )
+        elif 1 < len(np.unique(self.link[index])) < len(index):
+            by, group = " and ".join(self.roles.series), self.link[index]
         elif independent is None:
             by, group = "block of rows", blocks(self.order[index], N_TIME_BLOCKS)
         else:
@@ -197,7 +204,8 @@ def assign_roles(table: Table, settings: TableSettings, *, targets: Sequence[str
     series = [table.need(name, "--series") for name in settings.series]
     series = series or [found for name in before.series if (found := table.find(name))]
     if not series:
-        marks = (group, *(name for name in ("file", *DEVICE_COLUMNS) if name in table.frame))
+        owners = (name for name in _OWNER_COLUMNS if name in table.frame and not table.frame[name].is_unique)
+        marks = (group, *(name for name in ("file", *DEVICE_COLUMNS) if name in table.frame), *owners)
         series = list(dict.fromkeys(name for name in marks if name and name != target))
     ignored = [table.need(name, "--ignore") for name in settings.ignore]
     ignored += [found for name in before.ignored if (found := table.find(name))]

@@ -167,3 +167,13 @@ def test_a_saved_model_is_scored_with_its_group_and_without_what_was_ignored(tmp
     again = ranpilot.compare("service", rows, model=first.save(tmp_path / "run"))
     assert again.findings.split.by == "day"
     assert again.table.loc["ranges", "accuracy"] == first.table.loc["ranges", "accuracy"] < 1
+
+
+@pytest.mark.parametrize(
+    ("header", "by"), [("Session ID", "session_id"), ("UE_ID", "ue_id"), ("Flow", "flow")]
+)
+def test_rows_that_an_identifier_ties_together_are_held_out_together(header, by):
+    rows = ranpilot.simulate("service", rows=45).assign(**{header: np.arange(45) % 4})
+    found = ranpilot.compare("service", rows, **RULES)
+    assert (found.findings.split.by, found.findings.split.n_groups) == (by, 4)
+    assert found.model.roles.series == (by,)
