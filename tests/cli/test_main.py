@@ -77,3 +77,16 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert "--effort" in printed and printed.endswith("loaded: []\n")
+
+
+def test_a_tilde_that_no_shell_has_read_is_the_home_folder(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert run("simulate service --rows 45 -o ~/rows.csv")[0] == 0
+    assert run("compare service ~/rows.csv --policies ranges -o ~/run")[0] == 0
+    assert run("predict ~/run ~/rows.csv")[0] == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+def test_an_output_link_that_leads_in_a_circle_gets_a_message(run, tmp_path):
+    (tmp_path / "out").symlink_to("out")
+    assert "Cannot write" in run("compare service --policies ranges -o out")[2]

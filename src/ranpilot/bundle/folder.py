@@ -15,6 +15,7 @@ from ranpilot.bundle.model import Model, Output
 from ranpilot.core.arrays import Array
 from ranpilot.core.errors import ModelError, RanpilotError
 from ranpilot.core.findings import json_data
+from ranpilot.core.paths import user_path
 from ranpilot.core.policy import Input, Policy
 from ranpilot.core.recordings import run_recordings
 from ranpilot.core.study import Replay, Roles
@@ -67,7 +68,7 @@ def save_model(model: Model, replay: Replay, folder: Path) -> None:
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Load a model folder, or the model inside a result folder."""
-    folder = Path(path)
+    folder = user_path(path)
     if (folder / "model" / _MANIFEST).is_file():
         folder = folder / "model"
     if not (folder / _MANIFEST).is_file():

@@ -8,6 +8,7 @@ from typing import Any
 import ranpilot
 from ranpilot.cli.options import Values
 from ranpilot.core.errors import InputError
+from ranpilot.core.paths import user_path
 
 
 def report(verb: str, words: Sequence[str], values: Values) -> None:
@@ -39,8 +40,8 @@ def simulate(task: str, values: Values) -> None:
 def predict(values: Values) -> None:
     """Write a saved policy's decisions for a table."""
     path, force = _path(values), _switch(values, "force")
-    model, file = values.pop("model"), values.pop("file")
-    if path and path.exists() and Path(file).exists() and path.samefile(file):
+    model, file = values.pop("model"), user_path(values.pop("file"))
+    if path and path.exists() and file.exists() and path.samefile(file):
         raise InputError(
             f"-o {path} is the input file, and the answers would replace its rows. Choose another name."
         )
@@ -68,7 +69,7 @@ def _write(make: Callable[[], Any], path: Path | None, force: bool) -> int:
 
 def _path(values: Values) -> Path | None:
     given = values.pop("output", None)
-    return None if given is None else Path(str(given))
+    return None if given is None else user_path(str(given))
 
 
 def _switch(values: Values, name: str) -> bool:

@@ -151,7 +151,11 @@ def _is_obstacle(path: Path) -> bool:
 
 
 def _check_parent(folder: Path) -> None:
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    try:
+        place = folder.resolve()
+        nearest = next(path for path in (place, *place.parents) if path.exists())
+    except (OSError, RuntimeError) as error:  # a name that is too long, or links in a circle
+        raise OutputError(f"Cannot write to {folder}: {error}. Choose another place.") from error
     if not nearest.is_dir():
         raise OutputError(f"{nearest} is a file, so nothing can be written inside it. Choose another place.")
     if not os.access(nearest, os.W_OK):

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ranpilot.core.errors import InputError
+from ranpilot.core.paths import user_path
 from ranpilot.io.cells import Cells, Sheet, from_objects
 from ranpilot.io.delimited import read_delimited
 from ranpilot.io.limits import MAX_BYTES, MAX_CELLS, MAX_FILES, check_limit, check_shape, read_bytes
@@ -76,7 +77,7 @@ def read_sheets(sources: Sequence[Source], remarks: list[str]) -> Iterator[Sheet
             continue
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"A table must be a path or a pandas data frame, not {type(source).__name__}.")
-        path = Path(source)
+        path = user_path(source)
         if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
             raise InputError(f"{path} does not exist. Check the path.")
         for file in table_files(path) if path.is_dir() else [path]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ranpilot.bundle.model import Model
 from ranpilot.core.findings import Findings
+from ranpilot.core.paths import user_path
 from ranpilot.io.folders import new_run_folder, whole_folder
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Result:
         Without a folder, a new one is made under `runs/`. Earlier results are replaced only with `force`.
         """
         name = "-".join(filter(None, (self.findings.verb, self.findings.task)))
-        path = new_run_folder(name) if folder is None else Path(folder)
+        path = new_run_folder(name) if folder is None else user_path(folder)
         with whole_folder(path, force=force) as stage:
             self.write(stage)
         return path
