@@ -276,3 +276,8 @@ def test_a_folder_is_read_without_copies_and_earlier_results(tmp_path):
         (tmp_path / name).write_text(content, encoding="utf-8")
     notes = read_table(tmp_path).notes
     assert notes.sources == ["a.csv", "b.csv"] and "c.csv is an exact copy" in notes.remarks[0]
+
+
+def test_a_row_of_units_may_hold_one_that_is_unknown(read):
+    frame = read("Speed,Delay,Load\nkm/h,s,erlang\n36,2,0.5\n").frame
+    assert frame.to_dict("records") == [{"speed_mps": pytest.approx(10), "delay_s": 2, "load": 0.5}]

@@ -40,6 +40,13 @@ def _unit_in(cell: str) -> str:
     return unit_named(cell.strip("()[] "))
 
 
+def _is_row_of_units(cells: Sequence[str]) -> bool:
+    """Allow for a few units that we do not know, such as "packets", among those that we do."""
+    words = [cell for cell in cells if cell != "-"]
+    n_units = sum(bool(_unit_in(word)) for word in words)
+    return n_units > len(words) / 2 and not any(map(is_value, words)) if words else bool(cells)
+
+
 def find_header_row(rows: Sequence[Sequence[str]], name: str) -> Header:
     """Find the header among a page's first rows: the fullest row of words above the first row of values."""
     filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
@@ -74,7 +81,7 @@ def find_header_row(rows: Sequence[Sequence[str]], name: str) -> Header:
     names[0] = re.sub(r"^#\s*(?=\w)", "", names[0])
     n_titles = sum(bool(cells) for cells in filled[:best])
     below = filled[best + 1] if best + 1 < len(rows) else []
-    if below and first_data is not None and all(_unit_in(cell) or cell == "-" for cell in below):
+    if first_data is not None and _is_row_of_units(below):
         for index, cell in enumerate(rows[best + 1][: len(names)]):
             names[index] += f" ({cell.strip('()[] ')})" if _unit_in(cell) else ""
         best += 1
