@@ -90,3 +90,12 @@ def test_a_tilde_that_no_shell_has_read_is_the_home_folder(run, tmp_path, monkey
 def test_an_output_link_that_leads_in_a_circle_gets_a_message(run, tmp_path):
     (tmp_path / "out").symlink_to("out")
     assert "Cannot write" in run("compare service --policies ranges -o out")[2]
+
+
+def test_predict_notes_what_it_blanked_and_what_it_lacks(run, tmp_path):
+    (tmp_path / "log.csv").write_text("sinr,mcs\n" + "".join(f"{row % 9},{row // 10}\n" for row in range(40)))
+    (tmp_path / "new.csv").write_text("sinr\n3\n-200\n")
+    run("compare mcs log.csv --policies lookup --keep last-value -o run")
+    code, printed, errors = run("predict run new.csv")
+    assert (code, len(printed.splitlines())) == (0, 3)
+    assert "such as -200" in errors and "There is no column mcs" in errors

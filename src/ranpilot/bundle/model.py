@@ -19,6 +19,8 @@ from ranpilot.tasks.registry import find_task
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ranpilot.io.tables import Table
+
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
@@ -164,6 +166,7 @@ class Model:
             table.need(names[0], "an input of the model")
         order, link = arrange_table(table, self.roles.series, self.roles.time)
         rows = {spec.name: input_column(table, spec)[order] for spec in self.inputs}
+        remarks = [*table.notes.remarks, *self._absent(table)]
         del table
         with using_jobs(jobs):
             answer = _restore(run_recordings(self.policy, rows, link), order)
@@ -172,7 +175,20 @@ class Model:
         )
         if isinstance(sources, pd.DataFrame) and len(sources) == len(frame):
             frame.index = sources.index
+        frame.attrs["remarks"] = remarks
         return frame
+
+    def _absent(self, table: "Table") -> list[str]:
+        """Return a remark on each column that training had, and that the policy must now do without."""
+        trained = [
+            spec.name for spec in self.inputs if spec.low is not None or spec.name == self.roles.target
+        ]
+        return [
+            f"There is no column {name}, so the model decides without it. If it goes by another name, add "
+            f"--column {name}=THEIRS."
+            for name in trained
+            if not table.find(name)
+        ]
 
 
 def _restore(answer: Columns, order: Ints) -> Columns:

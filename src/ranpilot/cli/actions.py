@@ -33,22 +33,25 @@ def simulate(task: str, values: Values) -> None:
     path, force = _path(values), _switch(values, "force")
     if path is None:
         raise InputError(f"Name the table to write, as in: ranpilot simulate {task} -o {task}.parquet")
-    n_rows = _write(lambda: ranpilot.simulate(task, **values), path, force)
+    n_rows = len(_write(lambda: ranpilot.simulate(task, **values), path, force))
     sys.stdout.write(f"Wrote {n_rows:,} simulated rows to {path}\n")
 
 
 def predict(values: Values) -> None:
-    """Write a saved policy's decisions for a table."""
+    """Write a saved policy's decisions for a table, and how it was read to standard error."""
+    from ranpilot.cli.printing import print_remarks
+
     path, force = _path(values), _switch(values, "force")
     model, file = values.pop("model"), user_path(values.pop("file"))
     if path and path.exists() and file.exists() and path.samefile(file):
         raise InputError(
             f"-o {path} is the input file, and the answers would replace its rows. Choose another name."
         )
-    _write(lambda: ranpilot.predict(model, file, **values), path, force)
+    answers = _write(lambda: ranpilot.predict(model, file, **values), path, force)
+    print_remarks(answers.attrs["remarks"])
 
 
-def _write(make: Callable[[], Any], path: Path | None, force: bool) -> int:
+def _write(make: Callable[[], Any], path: Path | None, force: bool) -> Any:
     from ranpilot.cli.printing import progress_bars
     from ranpilot.io.folders import check_file, whole_file
     from ranpilot.io.writing import table_suffix, write_csv, write_table
@@ -64,7 +67,7 @@ def _write(make: Callable[[], Any], path: Path | None, force: bool) -> int:
     else:
         write_csv(frame, sys.stdout.buffer)
         sys.stdout.flush()
-    return len(frame)
+    return frame
 
 
 def _path(values: Values) -> Path | None:

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
@@ -64,6 +64,11 @@ def print_result(result: "Result", folder: Path) -> None:
     console.print(plain(f"Report: {folder / result.page}"), soft_wrap=True)
     if findings.saved:
         console.print(plain(f"Model:  {folder / 'model'} ({findings.saved})"), soft_wrap=True)
+
+
+def print_remarks(remarks: Iterable[str]) -> None:
+    """Print remarks on standard error, for a command that has no report to hold them."""
+    sys.stderr.writelines(f"Note: {plain(remark)}\n" for remark in remarks)
 
 
 def plain(text: str) -> str:
