@@ -81,7 +81,7 @@ class ServiceStudy(TableStudy):
 
 
 def _silence(samples: Samples) -> list[str]:
-    if samples.window is None or not samples.window["traffic"]:
+    if samples.window is None or not samples.window["traffic"] or samples.busy.all():
         return []
     silent = f"{1 - samples.busy.mean():.0%} of the windows hold no traffic, and are scored too."
     if not samples.window["history"]:
