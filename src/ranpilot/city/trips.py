@@ -87,7 +87,7 @@ def cut_trips(vehicle: Array, time_s: Floats, xy_m: Floats, notes: DataNotes) ->
         return same_vehicle() & (np.hypot(*np.diff(xy_m[index], axis=0).T) > reach_m)
 
     index = drop(np.isnan(time_s[index]), "no time")
-    index = drop(~np.isfinite(xy_m[index]).all(axis=1), "no position")
+    index = drop(~np.isfinite(xy_m[index].sum(axis=1)), "no position")
     if not len(index):
         return []
     index = drop(np.append(False, same_vehicle() & (np.diff(time_s[index]) == 0)), "repeated time")

@@ -25,7 +25,7 @@ _PAPER: dict[str, Any] = {
     "learning_rate": 0.05,
     "alpha": 0.0,
 }
-_WIDE: dict[str, Any] = {"hidden_layer_sizes": (192, 96), "learning_rate": 0.005, "alpha": 1e-3}
+_WIDE: dict[str, Any] = {"hidden_layer_sizes": (192, 96), "learning_rate": 0.005, "alpha": 5e-3}
 _N_WAVES = 48
 _MOST_EPOCHS = 300
 _MOVING_MPS = 0.5

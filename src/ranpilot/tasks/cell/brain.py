@@ -19,9 +19,8 @@ REASONS = (
     "left the disk",
     "better rate ahead",
     "better rate ahead, by route memory",
-    "own choice",
 )
-STAY, FIRST, LOST, WEAK, STRONGER, LEFT_DISK, AHEAD, REMEMBERED, CHOSEN = range(len(REASONS))
+STAY, FIRST, LOST, WEAK, STRONGER, LEFT_DISK, AHEAD, REMEMBERED = range(len(REASONS))
 
 N_BLIND_FEATURES, N_FEATURES = 22, 38
 """The ranker's inputs without and with route memory."""

@@ -68,7 +68,7 @@ class Channel(NamedTuple):
         Each site's position, radiated power, key of its fields, and table in `loss_db`.
     loss_db : of shape (kinds, distances, 3)
         The loss with and without line of sight, and the field's value up to which there is sight.
-    index, indexed
+    bands, band_sites
         The sites' sorted band keys, and the site of each.
     """
 
@@ -88,8 +88,8 @@ class Channel(NamedTuple):
     site_key: Ints = np.empty(0, np.int64)
     site_kind: Ints = np.empty(0, np.int64)
     loss_db: Floats = np.empty((0, 0, 3), np.float32)
-    index: Floats = np.empty(0)
-    indexed: Ints = np.empty(0, np.int64)
+    bands: Floats = np.empty(0)
+    band_sites: Ints = np.empty(0, np.int64)
 
 
 _DBM, _EAST, _NORTH, _FIELDS, _CORNERS = 0, 1, 2, 3, 6
@@ -175,10 +175,10 @@ def _search(channel: Channel, near: Near, x_m: float, y_m: float) -> int:
     reach_m, n = REACH_M + _SEARCH_EVERY_M + 1, 0
     for band in range(int(np.floor((y_m - reach_m) / BAND_M)), int(np.floor((y_m + reach_m) / BAND_M)) + 1):
         middle = band * BAND_KEY + x_m
-        for at in range(first_at_least(channel.index, middle - reach_m), len(channel.index)):
-            if channel.index[at] > middle + reach_m:
+        for at in range(first_at_least(channel.bands, middle - reach_m), len(channel.bands)):
+            if channel.bands[at] > middle + reach_m:
                 break
-            site = channel.indexed[at]
+            site = channel.band_sites[at]
             if (channel.site_xy_m[site, 0] - x_m) ** 2 + (channel.site_xy_m[site, 1] - y_m) ** 2 < reach_m**2:
                 near.cells[n] = site
                 n += 1

@@ -180,11 +180,14 @@ def _cut(
             f"No vehicle of {notes.sources[0]} has two reports within {LONGEST_GAP_S:g} s, so nothing can be "
             "replayed. Check the vehicle column and the unit of time."
         )
-    piece_s, trips = piece_length_s([np.ptp(time_s[trip]) for trip in whole], notes), []
+    piece_s, trips = piece_length_s([float(np.ptp(time_s[trip])) for trip in whole], notes), []
     for trip in whole:
-        n_pieces = max(np.ptp(time_s[trip]) / piece_s, len(trip) / _MOST_STEPS_A_TRIP)
+        n_pieces = max(float(np.ptp(time_s[trip])) / piece_s, len(trip) / _MOST_STEPS_A_TRIP)
         trips += np.array_split(trip, min(int(np.ceil(n_pieces)), len(trip) // 2))
-    kept = [trips[index] for index in sample_hours([np.ptp(time_s[trip]) for trip in trips], settings, notes)]
+    kept = [
+        trips[index]
+        for index in sample_hours([float(np.ptp(time_s[trip])) for trip in trips], settings, notes)
+    ]
     n_whole, n_kept = (int(n_rows[np.concatenate(part)].sum()) for part in (whole, kept))
     notes.drop("lone report", int(n_rows.sum()) - n_whole)
     notes.drop("beyond --max-hours", n_whole - n_kept)

@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from ranpilot.core.arrays import Bools, Floats, Ints
 from ranpilot.core.jit import inner_kernel, step_kernel
-from ranpilot.tasks.cell.brain import A3, FIRST, RANKER, STAY, STICKY, Brain, Desk
+from ranpilot.tasks.cell.brain import A3, FIRST, RANKER, STAY, STICKY, STRONGER, Brain, Desk
 from ranpilot.tasks.cell.ranker import describe, rank
 from ranpilot.tasks.cell.reports import (
     EAST,
@@ -24,6 +22,7 @@ from ranpilot.tasks.cell.reports import (
     X,
     Y,
     add_row,
+    as_int,
     first_at_least,
     keep_cells,
     row_of,
@@ -84,7 +83,7 @@ def decide(brain: Brain, desk: Desk, state: Floats, n: int, elapsed_s: float) ->
             row = choose_disk(brain, desk, state, n, serving)
         fallback = state[PLACED] != 1 or math.isnan(report[row, EAST])
         if fallback and report[0, RSRP] > report[row, RSRP] + knobs.hysteresis_db:
-            row = 0
+            row, reason = 0, STRONGER
     else:
         n = min(n, N_TRACKED)
         if serving >= n:
@@ -98,7 +97,7 @@ def decide(brain: Brain, desk: Desk, state: Floats, n: int, elapsed_s: float) ->
             row, reason = event_a3(knobs, report, n, serving, elapsed_s)
         else:
             recognise(brain, desk, state, min(n, N_HEARD))
-            familiar = describe(brain, desk, state, min(n, N_HEARD), elapsed_s, np.int64(-1))
+            familiar = describe(brain, desk, state, min(n, N_HEARD), elapsed_s, as_int(-1))
             row, reason, confidence = rank(brain, desk, min(n, N_HEARD), serving, familiar)
         for other in range(n if row != serving else 0):
             report[other, TIMER] = -1
@@ -132,9 +131,9 @@ def decide_reports(
     usable
         Whether each row names a cell and its level.
     """
-    first = np.int64(0)
+    first = as_int(0)
     while first < len(link):
-        last, n, serving, placed, time_s = first, np.int64(0), -1, first, rows[first, 0]
+        last, n, serving, placed, time_s = first, as_int(0), -1, first, rows[first, 0]
         while last < len(link) and link[last] == link[first]:
             if rows[last, 0] != time_s and not math.isnan(rows[last, 0]):
                 break

@@ -56,7 +56,7 @@ class Trainer:
         )
         self.fitting_trips = self.trips[len(self.tuning_trips) :] if len(trips) > 1 else self.trips
         best = np.concatenate([drives.trace.efficiency[drives.span(trip)][::50, 0] for trip in trips])
-        self._usual_efficiency = max(float(best.sum()) / max(np.count_nonzero(best), 1), 0.1)
+        self._usual_efficiency = max(float(best.sum()) / max(int(np.count_nonzero(best)), 1), 0.1)
 
     def price(self, *, remembering: bool) -> float:
         """Return a handover's price in bit/Hz: what the strongest cell usually gives in a fraction of a second.

@@ -33,6 +33,8 @@ from ranpilot.tasks.cell.reports import (
     SPEED,
     TAG,
     add_row,
+    as_bool,
+    as_int,
     keep_cells,
     row_of,
     track_cells,
@@ -75,9 +77,9 @@ def survey(channel: Channel, trace: Trace, near: Near, first: int, last: int) ->
     """Fill in the trace's signal for some steps."""
     bar_dbm = UNHEARD_DBM
     for step in range(first, last):
-        n, total_mw, dbm = listen(channel, near, step, np.int64(NO_CELL)), 0.0, near.values[0]
+        n, total_mw, dbm = listen(channel, near, step, as_int(NO_CELL)), 0.0, near.values[0]
         for at in range(n):
-            total_mw += received_mw(channel.fading_key, step, np.int64(near.cells[at]), np.float64(dbm[at]))
+            total_mw += received_mw(channel.fading_key, step, as_int(near.cells[at]), np.float64(dbm[at]))
         cells, levels = trace.cells[step], trace.rsrp_dbm[step]
         n_heard = _pick_strongest(near, n, bar_dbm, cells, levels)
         if n_heard < N_HEARD and bar_dbm > UNHEARD_DBM:
@@ -88,7 +90,7 @@ def survey(channel: Channel, trace: Trace, near: Near, first: int, last: int) ->
             if at >= n_heard:
                 cells[at], levels[at], trace.efficiency[step, at] = NO_CELL, UNHEARD_DBM, 0.0
                 continue
-            cell, level_dbm = np.int64(cells[at]), np.float64(levels[at])
+            cell, level_dbm = as_int(cells[at]), np.float64(levels[at])
             own_mw = received_mw(channel.fading_key, step, cell, level_dbm)
             trace.efficiency[step, at] = efficiency(channel.noise_mw, channel.leak_lin, own_mw, total_mw)
             levels[at] = measured_dbm(channel.error_key, channel.error_db, step, cell, level_dbm)
@@ -119,13 +121,13 @@ def _add_cell(trace: Trace, report: Floats, n: int, cell: int, rsrp_dbm: float) 
 
 @inner_kernel
 def _usual_report(trace: Trace, report: Floats, step: int) -> int:
-    n = np.int64(0)
+    n = as_int(0)
     for at in range(N_HEARD):
         if trace.cells[step, at] != NO_CELL:
             n = _add_cell(
-                trace, report, n, np.int64(trace.cells[step, at]), np.float64(trace.rsrp_dbm[step, at])
+                trace, report, n, as_int(trace.cells[step, at]), np.float64(trace.rsrp_dbm[step, at])
             )
-    return n  # type: ignore[return-value]
+    return n
 
 
 @inner_kernel
@@ -134,7 +136,7 @@ def _add_heard(
 ) -> int:
     """Add every cell in range to a report of `n` rows, or only one."""
     for at in range(listen(channel, near, step, only)):
-        cell, dbm = np.int64(near.cells[at]), np.float64(near.values[0, at])
+        cell, dbm = as_int(near.cells[at]), np.float64(near.values[0, at])
         if dbm > UNHEARD_DBM:
             n = _add_cell(
                 trace, report, n, cell, measured_dbm(channel.error_key, channel.error_db, step, cell, dbm)
@@ -147,17 +149,17 @@ def fill_report(
     channel: Channel, trace: Trace, near: Near, report: Floats, step: int, serving: int, full: bool
 ) -> int:
     """Write a step's report and return its rows: the strongest cells and the serving one, or all in range."""
-    n = np.int64(0) if full else _usual_report(trace, report, step)
+    n = as_int(0) if full else _usual_report(trace, report, step)
     if full or (serving != NO_CELL and row_of(report, n, trace.keys[serving]) < 0):
         n = _add_heard(channel, trace, near, report, n, step, NO_CELL if full else serving)
-    return n  # type: ignore[return-value]
+    return n
 
 
 @inner_kernel
 def move(trace: Trace, step: int, serving: int, wish: int, moved_s: float) -> tuple[int, float]:
     """Return the serving cell and the time of the last handover after a wish, which an interruption makes void."""
     if (
-        wish in (serving, np.int64(NO_CELL))
+        wish in (serving, as_int(NO_CELL))
         or trace.time_s[step] < moved_s + trace.interruption_s - TIME_SLACK_S
     ):
         return serving, moved_s
@@ -204,10 +206,10 @@ def drive(
 
     A disk policy that must choose again gets a report of every cell in range, as the paper's policies do.
     """
-    serving, moved_s = np.int64(NO_CELL), -math.inf
+    serving, moved_s = as_int(NO_CELL), -math.inf
     for at in range(course.shape[1]):
         step, wish, reason, full = first + at, serving, STAY, False
-        n = fill_report(channel, trace, near, desk.report, step, serving, np.bool_(False))
+        n = fill_report(channel, trace, near, desk.report, step, serving, as_bool(False))
         if n:
             row = row_of(desk.report, n, trace.keys[serving]) if serving != NO_CELL else -1
             key = trace.keys[serving] if row >= 0 else NO_KEY
@@ -217,7 +219,7 @@ def drive(
                 full = why_leave(brain.knobs, state, desk.report, row) != STAY
                 n = fill_report(channel, trace, near, desk.report, step, serving, full) if full else n
             row, reason, _, _ = decide(brain, desk, state, n, elapsed_s)
-            wish = np.int64(desk.report[row, TAG])
+            wish = as_int(desk.report[row, TAG])
         serving, moved_s = move(trace, step, serving, wish, moved_s)
         course[SERVED, at], course[WISHED, at], course[REASON, at], course[FULL, at] = (
             serving,
@@ -237,7 +239,7 @@ def write_reports(
     """
     count = 0
     for at in range(course.shape[1]):
-        serving = np.int64(course[SERVED, at - 1] if at else NO_CELL)
+        serving = as_int(course[SERVED, at - 1] if at else NO_CELL)
         for row in range(
             fill_report(channel, trace, near, report, first + at, serving, course[FULL, at] > 0)
         ):
@@ -288,11 +290,11 @@ def watch(
 @step_kernel
 def follow(trace: Trace, first: int, cells: Ints, target: Ints, leave: Array, served: Ints) -> None:
     """Drive a trip by choices made beforehand: go to `target` from a cell that is marked to `leave`, or unlisted."""
-    serving, moved_s = np.int64(NO_CELL), -math.inf
+    serving, moved_s = as_int(NO_CELL), -math.inf
     for at in range(len(served)):
         stay = False
         for row in range(cells.shape[1]):
             stay |= serving != NO_CELL and cells[at, row] == serving and not leave[at, row]
         if not stay:
-            serving, moved_s = move(trace, first + at, serving, np.int64(target[at]), moved_s)
+            serving, moved_s = move(trace, first + at, serving, as_int(target[at]), moved_s)
         served[at] = serving

@@ -13,7 +13,7 @@ from ranpilot.tasks.cell.channel import Channel, Near
 from ranpilot.tasks.cell.drives import Drives
 from ranpilot.tasks.cell.loop import NO_CELL, SERVED, TIME_SLACK_S, Trace, delivering_s, true_efficiency
 from ranpilot.tasks.cell.policies import CellPolicy
-from ranpilot.tasks.cell.reports import STEP_S
+from ranpilot.tasks.cell.reports import STEP_S, as_int
 
 OUTAGE_SINR_DB = -5.0
 OUTAGE_EFFICIENCY = math.log2(1 + 10 ** (OUTAGE_SINR_DB / 10))
@@ -54,7 +54,7 @@ def _count(
             unnecessary += stayed_s < short_s
             before, moved_s, pending = serving, trace.time_s[step], True
         serving = served[at]
-        efficiency = true_efficiency(channel, trace, near, step + 1, np.int64(serving))
+        efficiency = true_efficiency(channel, trace, near, step + 1, as_int(serving))
         bits += efficiency * delivering_s(trace, step, moved_s) / (load[at] if len(load) else 1.0)
         if efficiency < OUTAGE_EFFICIENCY:
             outage_s += trace.time_s[step + 1] - trace.time_s[step]

@@ -7,7 +7,9 @@ latitudes and longitudes, with the local scale beside them.
 
 import hashlib
 import math
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,6 +32,10 @@ HEADING_X, HEADING_Y, SPEED, USUAL_SPEED, _CELLS = range(10, 15)
 N_TRACKED, _CELL_WIDTH = N_HEARD + 1, 5
 STATE_SIZE = _CELLS + N_TRACKED * _CELL_WIDTH
 """A link's state, which starts as zeros: its motion, then the key and last four columns of each tracked cell."""
+
+# Numba compiles a kernel again for every constant and width of integer that it is called with; these prevent it.
+as_int = cast(Callable[[Any], int], np.int64)
+as_bool = cast(Callable[[Any], bool], np.bool_)
 
 _REPORT_WIDTH = 9
 _EARTH_RADIUS_M = 6_378_137.0

@@ -127,7 +127,7 @@ def reproduce(files: Sequence[Source], settings: ReproduceSettings) -> Findings:
         verdict=(
             f"Ten neurons are right on {top1['paper-ann', 'rows']:.1%} of random rows (published: 88.9%), and "
             f"a wider net on {top1['wide-ann', 'rows']:.1%}. ANN-CS changes the handovers of sticky max RSSI by "
-            f"{changes['eq12_handovers'][0]:+.0%} (published: −33%), and the throughput of tuned A3 by "
+            f"{changes['eq12_handovers'][0]:+.0%} (published: -33%), and the throughput of tuned A3 by "
             f"{changes['throughput_mbps'][2]:+.0%}."
         ),
         caveats=[

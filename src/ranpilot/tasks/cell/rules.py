@@ -12,13 +12,26 @@ from ranpilot.tasks.cell.brain import (
     LOST,
     RESIDENCE,
     STAY,
+    STICKY,
     STRONGER,
     WEAK,
     Brain,
     Desk,
     Knobs,
 )
-from ranpilot.tasks.cell.reports import FAST, HEADING_X, HEADING_Y, RSRP, TIMER, USUAL_SPEED, X, Y, offset_m
+from ranpilot.tasks.cell.reports import (
+    FAST,
+    HEADING_X,
+    HEADING_Y,
+    RSRP,
+    TAIL_X,
+    TAIL_Y,
+    TIMER,
+    USUAL_SPEED,
+    X,
+    Y,
+    offset_m,
+)
 
 _GOOD_ENOUGH_DB = 6.0
 
@@ -64,9 +77,13 @@ def why_leave(knobs: Knobs, state: Floats, report: Floats, serving: int) -> int:
 
 @inner_kernel
 def choose_disk(brain: Brain, desk: Desk, state: Floats, n: int, serving: int) -> int:
-    """Return the row of the best cell that is strong enough and whose disk holds the vehicle."""
+    """Return the row of the best cell that is strong enough and whose disk holds the vehicle.
+
+    Until the vehicle has moved it has no heading, and every policy takes the strongest of them.
+    """
     knobs, report = brain.knobs, desk.report
-    outputs = _run_ann(brain, desk, state) if brain.kind == ANN else 0
+    kind = brain.kind if state[TAIL_X] != state[X] or state[TAIL_Y] != state[Y] else STICKY
+    outputs = _run_ann(brain, desk, state) if kind == ANN else 0
     best, best_merit = -1, -math.inf
     for row in range(n):
         along_m, across_m = offset_m(state, report, row)
@@ -74,11 +91,11 @@ def choose_disk(brain: Brain, desk: Desk, state: Floats, n: int, serving: int) -
         if not way_m >= 0 or report[row, RSRP] < knobs.weakest_dbm:
             continue
         merit = 0.0  # of equals, the first and so the strongest wins
-        if brain.kind == RESIDENCE:
+        if kind == RESIDENCE:
             merit = 1.0 if way_m > knobs.residence_s * max(state[USUAL_SPEED], 1.0) else 0.0
-        elif brain.kind == LONGEST_DWELL:
+        elif kind == LONGEST_DWELL:
             merit = way_m
-        elif brain.kind == ANN:
+        elif kind == ANN:
             merit = desk.units[outputs + desk.known[row]] if desk.known[row] >= 0 else -1e30
         if merit > best_merit:
             best, best_merit = row, merit

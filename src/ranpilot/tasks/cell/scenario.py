@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from ranpilot.city.model import City
 from ranpilot.city.sites import Sites
 from ranpilot.city.trips import SHORTEST_TRIP_S, Trip, generate_trips
-from ranpilot.core.arrays import Floats, Ints
+from ranpilot.core.arrays import Array, Floats, Ints
 from ranpilot.core.errors import InputError
 from ranpilot.core.notes import DataNotes
 from ranpilot.core.parallel import run_all
@@ -268,8 +268,8 @@ def _drawn(channel: Channel, sites: Sites, settings: SceneSettings) -> Channel:
         site_key=np.array(site_key, dtype=np.int64),
         site_kind=site_kind.astype(np.int64),
         loss_db=loss_db,
-        index=np.sort(index),
-        indexed=np.argsort(index),
+        bands=np.sort(index),
+        band_sites=np.argsort(index),
     )
 
 
@@ -291,8 +291,8 @@ def _mapped(channel: Channel, city: City, sites: Sites) -> Channel:
         return (channel.site_dbm[site] - paths.loss_db(sites.carrier_hz[site])).astype(np.float32)
 
     in_range = np.flatnonzero(KDTree(points_m).query(sites.xy_m)[0] <= REACH_M)
-    cells = np.zeros((len(pixels), _CELLS_A_PIXEL), dtype=np.int32)
-    dbm = np.full(cells.shape, UNHEARD_DBM, dtype=np.float32)
+    cells: Array = np.zeros((len(pixels), _CELLS_A_PIXEL), dtype=np.int32)
+    dbm: Array = np.full(cells.shape, UNHEARD_DBM, dtype=np.float32)
     for start in range(0, len(in_range), _CELLS_A_PIXEL):
         batch = in_range[start : start + _CELLS_A_PIXEL].astype(np.int32)
         dbm = np.column_stack([dbm, *run_all(powers_dbm, batch)])

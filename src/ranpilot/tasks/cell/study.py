@@ -65,7 +65,7 @@ class CellStudy(LoopStudy):
         renamed = (
             {**settings.column, **({"time": settings.time} if settings.time else {})} if measured else {}
         )
-        options = {"interruption_s": settings.interruption_s, "noise_dbm": settings.noise_dbm}
+        options: dict[str, Any] = {"interruption_s": settings.interruption_s, "noise_dbm": settings.noise_dbm}
         options |= {"channel": "paper"} if settings.channel == "paper" else {}
         self.roles = Roles(series=("vehicle",), time="time", column=renamed, options=options)
         self._made: dict[Any, Any] = {}
@@ -180,7 +180,7 @@ class CellStudy(LoopStudy):
         everyone = np.arange(len(self.drives))
         if isinstance(policy, OwnPolicy):
             return take(super().play(policy, everyone), units)
-        served = run_all(lambda trip: served_cells(self.drives, policy, trip), everyone)
+        served = run_all(lambda trip: served_cells(self.drives, policy, trip), range(len(everyone)))
         return take(metrics.outcome_of(self.drives, everyone, served, shared=True), units)
 
     def world(self, units: Ints) -> World:
@@ -231,7 +231,7 @@ class CellStudy(LoopStudy):
     ) -> Sequence[Section]:
         """Return the trade-off curves, one trip's map and the paper's equations."""
         shown = next(
-            (name for name in ("learned", *reversed(trials)) if _can_explain(trials.get(name))), rival
+            (name for name in ("learned", *reversed(list(trials))) if _can_explain(trials.get(name))), rival
         )
         policy = trials[shown].policies[0]
         assert isinstance(policy, CellPolicy)

@@ -1,6 +1,7 @@
 """The closed loop for Python to drive: users' policies and Gymnasium."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,8 @@ from ranpilot.tasks.cell.reports import (
     SPEED,
     STATE_SIZE,
     TAG,
+    as_bool,
+    as_int,
     blank_report,
     offset_m,
     track_motion,
@@ -37,7 +40,7 @@ class CellWorld:
     bit/Hz delivered until the next report. A vehicle whose trip has ended hears nothing and earns nothing.
     """
 
-    observation = (
+    observation: Sequence[Input] = (
         *(Input(name=name, unit=unit, size=N_TRACKED) for name, unit in _HEARD),
         Input(name="speed_mps", unit="mps"),
     )
@@ -108,20 +111,20 @@ def _advance(
     for link in range(len(links)):
         step, serving, state, n = (
             int(links[link, _FIRST]) + at,
-            np.int64(links[link, _SERVING]),
+            as_int(links[link, _SERVING]),
             states[link],
             0,
         )
         if step <= links[link, _LAST]:
             if len(action):
                 chosen = heard[0, link, action[link]] if 0 <= action[link] < N_TRACKED else math.nan
-                wish = serving if math.isnan(chosen) else np.int64(chosen)
+                wish = serving if math.isnan(chosen) else as_int(chosen)
                 serving, moved_s = move(trace, step - 1, serving, wish, links[link, _MOVED_S])
                 links[link, _SERVING], links[link, _MOVED_S] = serving, moved_s
                 reward[link] = true_efficiency(channel, trace, near, step, serving) * delivering_s(
                     trace, step - 1, moved_s
                 )
-            n = fill_report(channel, trace, near, report, step, serving, np.bool_(False))
+            n = fill_report(channel, trace, near, report, step, serving, as_bool(False))
             place = trace.place[step]
             track_motion(state, track_time(state, trace.time_s[step]), place[0], place[1], place[2])
         for row in range(N_TRACKED):
