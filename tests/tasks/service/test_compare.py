@@ -6,6 +6,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ranpilot
+from ranpilot.tasks.service.data import read_samples
+from ranpilot.tasks.service.settings import DataSettings
 
 QUICK = {"effort": "quick", "policies": ["learned"], "keep": "learned"}
 RULES = {"policies": ["ranges"]}
@@ -177,3 +179,13 @@ def test_rows_that_an_identifier_ties_together_are_held_out_together(header, by)
     found = ranpilot.compare("service", rows, **RULES)
     assert (found.findings.split.by, found.findings.split.n_groups) == (by, 4)
     assert found.model.roles.series == (by,)
+
+
+def test_no_training_window_of_a_single_log_overlaps_a_held_out_one():
+    log = stream(0).drop(columns=["session", "file"]).assign(time=0.25 * np.arange(2400))
+    samples = read_samples([log], DataSettings(window_s=32))
+    ends_s = samples.rows.column("time")[samples.scored]
+    for fold in samples.split.folds:
+        assert 32 <= np.abs(ends_s[fold.train, None] - ends_s[fold.test]).min() <= 36
+    with pytest.raises(ranpilot.InputError, match="shorter --window-s"):
+        read_samples([log], DataSettings(window_s=600))

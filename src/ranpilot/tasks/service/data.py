@@ -13,6 +13,7 @@ from ranpilot.core.policy import Input, matrix
 from ranpilot.core.settings import Source
 from ranpilot.core.study import Split
 from ranpilot.evaluate.rows import Rows, read_rows
+from ranpilot.evaluate.splits import without_overlap
 from ranpilot.tasks.service.scenario import simulate
 from ranpilot.tasks.service.settings import DataSettings
 from ranpilot.tasks.service.signals import n_signals, plan_signals, signals
@@ -87,6 +88,8 @@ def read_samples(files: Sequence[Source], settings: DataSettings, *, history: bo
         )
     n_folds = 10 if len(scored) <= FEW_ROWS else None
     split = rows.split(scored, seed=settings.seed, labels=labels, independent=features[kept], n_folds=n_folds)
+    if settings.window_s:
+        split = without_overlap(split, rows.link[scored], rows.column("time")[scored], settings.window_s)
     lone = [] if settings.remembered else _lone_classes(labels, classes, split)
     return Samples(
         rows=rows,
