@@ -258,3 +258,9 @@ def test_real_site_lists_are_merged(data):
     poles = merged("boston_small_cells.csv")
     assert 1460 < len(poles) <= 1465
     assert poles.xy_m == pytest.approx(merged("boston_small_cells.geojson").xy_m, abs=0.01)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    geojson(tmp_path / "houses.geojson", in_crs(HOUSES, 4326))
+    assert len(load_city(CitySettings(buildings="~/houses.geojson"), "rooftop").buildings) == 2

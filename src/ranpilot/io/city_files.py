@@ -18,6 +18,7 @@ from ranpilot.city.streets import Streets
 from ranpilot.core.errors import InputError
 from ranpilot.core.figures import Bounds
 from ranpilot.core.notes import DataNotes
+from ranpilot.core.paths import user_path
 from ranpilot.core.settings import CitySettings, Source
 from ranpilot.io.features import buildings_from, streets_from
 from ranpilot.io.layers import Layer, Shape, is_osm, read_layer
@@ -67,8 +68,10 @@ def load_city(
             raise InputError(f"{layer.name} has no streets that cars can drive. Check its highway attribute.")
         near, remarks = near or streets.bounds, remarks + said
         sources.append(layer.name)
-    elif frame and is_osm(Path(settings.buildings)):
-        streets, said = streets_from(_projected(read_layer(Path(settings.buildings), "line"), crs, frame))
+    elif frame and is_osm(user_path(settings.buildings)):
+        streets, said = streets_from(
+            _projected(read_layer(user_path(settings.buildings), "line"), crs, frame)
+        )
         remarks += said
 
     if settings.sites is None:
@@ -100,7 +103,7 @@ def crs_option(text: str | None) -> str | None:
 def _path(source: Source, option: str) -> Path:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{option} is a {type(source).__name__}; give the path of a map file.")
-    return Path(source)
+    return user_path(source)
 
 
 def _layer_in_metres(

@@ -19,6 +19,7 @@ from ranpilot.core.arrays import Array, number_by_appearance
 from ranpilot.core.errors import InputError
 from ranpilot.core.figures import Bounds
 from ranpilot.core.notes import DataNotes
+from ranpilot.core.paths import user_path
 from ranpilot.io.layers import holds_layer, read_layer
 from ranpilot.io.names import known_as
 from ranpilot.io.positions import POSITION_COLUMNS, read_positions
@@ -46,8 +47,8 @@ def read_sites(
     `frame`, `crs` and `near` are as in `read_positions`. With `merge`, cells within a metre of each other
     become one isotropic site, and so do the sectors of one node in an OpenCelliD extract.
     """
-    if isinstance(source, str | os.PathLike) and holds_layer(Path(source)):
-        table, crs = _point_table(Path(source), crs, column)
+    if isinstance(source, str | os.PathLike) and holds_layer(user_path(source)):
+        table, crs = _point_table(user_path(source), crs, column)
     else:
         table = read_table(source, remembered=column)
     if len(table.frame) > MOST_SITES:
