@@ -60,6 +60,8 @@ def test_beams_that_count_from_one_keep_their_numbers(drives):
         (lambda f: respelled(f, "power_db_{}", linear), {}, "looks linear"),
         (lambda f: respelled(f, "power_lin_{}"), {}, "cannot be negative"),
         (lambda f: f.drop(columns="power_db_7"), {}, "no power for beam 7"),
+        (lambda f: f.assign(power_db_7=np.nan), {}, "no value in power_db_7"),
+        (lambda f: f.drop(columns=["x_m", "y_m"]).assign(site_lat=33.4, site_lon=9.1), {}, "has no position"),
         (lambda f: f.assign(beam=16), {}, "row 1: beam 16 is outside the codebook"),
         (lambda f: f.drop(columns=POWERS).assign(beam=-1), {}, "outside the codebook"),
         (lambda f: f.drop(columns=POWERS).assign(beam=2.5), {}, "outside the codebook"),

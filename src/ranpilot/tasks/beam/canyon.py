@@ -37,8 +37,10 @@ def trace(site_m: Floats, users_m: Floats, scene: Ints, boxes_m: Floats, width_m
         Each vehicle's lowest x and y, highest x and y, and height.
     """
     fields = np.full((6, len(users_m), len(RAY_NAMES)), np.nan)
-    arrays = (np.ascontiguousarray(values, dtype=np.float64) for values in (site_m, users_m, boxes_m))
-    _trace(*arrays, scene.astype(np.int64), float(width_m), fields)
+    site_m, users_m, boxes_m = (
+        np.ascontiguousarray(values, dtype=np.float64) for values in (site_m, users_m, boxes_m)
+    )
+    _trace(site_m, users_m, boxes_m, scene.astype(np.int64), float(width_m), fields)
     return Rays(
         gain_db=fields[0],
         phase_deg=fields[1],

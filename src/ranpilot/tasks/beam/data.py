@@ -10,6 +10,7 @@ from ranpilot.core.arrays import Floats, Ints
 from ranpilot.core.errors import InputError
 from ranpilot.core.settings import Source
 from ranpilot.evaluate.rows import Rows, assign_roles
+from ranpilot.io.names import squash
 from ranpilot.io.positions import read_positions
 from ranpilot.io.tables import Table
 from ranpilot.tasks.beam.powers import POWER
@@ -78,6 +79,10 @@ def beam_data(table: Table, settings: SourceSettings) -> BeamData:
     if not (best >= 0).any():
         reasons = ", ".join(table.notes.dropped)
         raise InputError(f"No row of {table.notes.sources[0]} has a best beam to learn from ({reasons}).")
+    for name in ("lat", "lon"):  # the table reader takes site_lat for lat where there is no other
+        if squash(table.notes.matches.get(name, "")) == f"site{name}":
+            table.frame = table.frame.rename(columns={name: f"site_{name}"})
+            del table.notes.matches[name]
     ignored = {table.need(name, "--ignore") for name in settings.ignore}
     position = _position(table, ignored)
 
@@ -137,6 +142,10 @@ def _from_powers(table: Table, numbers: list[int], settings: SourceSettings) -> 
     high, low, n_known = np.full(len(best), -np.inf), np.full(len(best), np.inf), np.zeros(len(best))
     for beam, number in enumerate(numbers):
         values = table.frame[f"power_db_{number}"].to_numpy()
+        if beam and n_known.any() and np.isnan(values).all():
+            raise InputError(
+                f"{source} has no value in power_db_{number}. Learning needs every beam's power."
+            )
         best[values > high] = beam
         high, low, n_known = np.fmax(high, values), np.fmin(low, values), n_known + ~np.isnan(values)
     for reason, unusable in (

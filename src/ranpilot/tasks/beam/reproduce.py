@@ -48,7 +48,7 @@ def reproduce(files: Sequence[Source], settings: PaperSettings) -> Findings:
     samples = read_samples(files, settings)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the passes are limited on purpose
-        warnings.filterwarnings("ignore", "The number of unique classes|Using the fit|X does not have valid")
+        warnings.filterwarnings("ignore", "The number of unique classes is greater")
         protocol = Protocol(samples, settings.seed, settings.effort)
         stages = {
             "table_1": protocol.untuned(samples.split.folds[0], "Original split"),

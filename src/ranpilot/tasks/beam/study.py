@@ -1,8 +1,8 @@
 """The beam comparison: which rows are scored, what policies may see, and which policies run."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -33,6 +33,8 @@ _MOST_TRAINING_CELLS = 4_000_000
 
 def build_study(files: Sequence[Source], settings: BeamSettings) -> "BeamStudy":
     """Return the study of the given sources, or of the street canyon without any."""
+    # With few rows for each beam, every tree would warn. Fits run on threads, so the filter cannot be a scoped one.
+    warnings.filterwarnings("ignore", "The number of unique classes is greater", module="sklearn")
     return BeamStudy(read_beams(files, settings), settings)
 
 
@@ -90,19 +92,12 @@ class BeamStudy(TableStudy):
 
     def recipes(self) -> Sequence[Recipe]:
         """Return the constant beam, the rule of this kind of input, Voting-4 and `learned`."""
-        name, summary, rule = {
-            "position": (
-                "position-lookup",
-                "The beam that did best in the user's square of the map.",
-                rules.fit_position_lookup,
-            ),
-            "probes": (
-                "strongest-probe",
-                f"The strongest of the {len(self.probed)} measured beams.",
-                partial(rules.fit_strongest_probe, probed=self.probed),
-            ),
-            "history": ("last-beam", "The best beam of the last sweep.", rules.fit_last_beam),
+        name, summary = {
+            "position": ("position-lookup", "The beam that did best in the user's square of the map."),
+            "probes": ("strongest-probe", f"The strongest of the {len(self.probed)} measured beams."),
+            "history": ("last-beam", "The best beam of the last sweep."),
         }[self.view.kind]
+        rule = rules.fit_position_lookup if self.view.kind == "position" else self._backup
 
         def fitting(fit: Callable[[Examples], Policy]) -> Callable[[Ints], Policy]:
             return lambda units: fit(self.examples(units))

@@ -28,7 +28,7 @@ from ranpilot.tasks.beam.policies import Classifier, Selector, choose
 from ranpilot.tasks.beam.view import peak_beam
 
 _HIT_WORTH_DB = 1.0
-"""What choosing the very best beam is worth, beyond the dB that it saves."""
+"""What choosing the very best beam is worth at least, beyond the dB that it saves."""
 _FRESH_SHARE = 0.1
 """The share of rows that are also shown without their earlier fixes, as when a link has just begun."""
 _TREES_BONUS = 0.3
@@ -48,7 +48,8 @@ def fit_learned(examples: Examples, backup: Policy, *, seed: int, effort: Effort
     usable = np.isfinite(features).all(axis=1)
 
     soft = soft_labels(examples.gaps_db)
-    classes = _classes(soft.sum(axis=0))
+    # The last sweep can speak for a beam that training never saw at the top.
+    classes = np.arange(view.n_beams) if view.kind == "history" else _classes(soft.sum(axis=0))
     soft, gaps_db = soft[:, classes], examples.gaps_db[:, classes]
     peak = peak_beam(examples.gaps_db, np.exp(-examples.gaps_db))
     growth = max(1.0, n_units / 4000) ** 0.5
@@ -114,7 +115,10 @@ def _consequences(soft: Floats, gaps_db: Floats) -> Columns:
     mass = soft.sum(axis=0)[:, None] + prior
     lost_db = (soft.T @ gaps_db + prior * gaps_db.mean() * (1 - own)) / mass
     covers = (soft.T @ (gaps_db <= MARGIN_DB) + prior * own) / mass
-    return {"costs": lost_db - _HIT_WORTH_DB * own, "covers": covers.clip(0, 1)}
+    bonus_db = max(
+        _HIT_WORTH_DB, float(gaps_db.mean()) / 10
+    )  # with narrow beams, the table of losses is noisy
+    return {"costs": lost_db - bonus_db * own, "covers": covers.clip(0, 1)}
 
 
 def _calibrate(chances: Floats, gaps_db: Floats, arrays: Columns) -> tuple[float, Floats]:

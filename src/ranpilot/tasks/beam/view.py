@@ -126,9 +126,10 @@ class View:
 
     def blocks(self, rows: Columns, link: Ints, state: Floats) -> Blocks:
         """Return the features of rows laid out as for `Policy.step`, and update the state."""
-        nothing = np.zeros((len(link), 0))
+        nothing: Floats = np.zeros((len(link), 0))
         compact, wide, terms = [matrix(rows, self.extras) if self.extras else nothing], [nothing], [nothing]
-        anchor, last, turns = np.zeros((len(link), 1)), nothing, nothing
+        anchor: Floats = np.zeros((len(link), 1))
+        last = nothing
         if self.position:
             place, motion, turns = self._track(rows, link, state[:, : self._track_size])
             compact += [place, motion]
