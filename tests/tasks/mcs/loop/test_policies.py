@@ -53,6 +53,14 @@ def test_pieces_with_the_state_carried_over_give_the_same_decisions(study, polic
     assert np.array_equal(np.concatenate(decided), rows["mcs"])
 
 
+def test_another_schedulers_failures_do_not_make_learned_timid(study, policies):
+    links = take(study.links, slice(8))
+    own, bold = (feedback_rows(study.channel, policies[name], links, 2500) for name in ("learned", "illa"))
+    shadowed = policies["learned"].run(bold, bold["link"])["decision"]
+    assert np.nanmean(bold["ack"]) < 0.8
+    assert shadowed.mean() == pytest.approx(own["mcs"].mean(), abs=1)
+
+
 def test_illa_sends_the_mcs_of_each_cqi(policies):
     decided = decide(policies["illa"], cqi=range(16))["decision"]
     same_rate = [0, 0, 0, 2, 4, 6, 8, 11, 13, 15, 18, 20, 22, 24, 26, 28]  # TS 38.214, tables 1

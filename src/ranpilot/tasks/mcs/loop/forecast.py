@@ -135,24 +135,28 @@ def _failure(state: Floats, start: int, snr50_db: float) -> tuple[float, float]:
 
 
 @inline_kernel
-def _steer_price(knobs: Floats, state: Floats, chance: float, ack: int) -> None:
-    """Move the price by an ACK, and at first also by its forecast chance, which is far less noisy."""
-    move = _PRICE_GAIN * ((ack == 0) / knobs[AIM] - 1)
-    move += _EARLY_PRICE_GAIN / (state[_N_STEPS] + 30) * (chance / knobs[AIM] - 1)
+def _steer_price(knobs: Floats, state: Floats, risk: float, surprise: float) -> None:
+    """Move the price by a block's fate, and at first also by its forecast risk, which is far less noisy."""
+    move = _PRICE_GAIN * ((risk - surprise) / knobs[AIM] - 1)
+    move += _EARLY_PRICE_GAIN / (state[_N_STEPS] + 30) * (risk / knobs[AIM] - 1)
     state[_LOG_PRICE] = min(max(state[_LOG_PRICE] + move, _LOG_PRICES[0]), _LOG_PRICES[1])
 
 
 @inline_kernel
 def _take_ack(tables: Tables, knobs: Floats, state: Floats, start: int, ack: int, ack_mcs: int) -> None:
     """Compare an ACK with the forecast at `start`, and correct the bias and the price by the surprise."""
-    sent = ack_mcs if ack_mcs >= 0 else clamped(state[start + N_QUANTILES], len(tables.snr50_db) - 1)
+    top = len(tables.snr50_db) - 1
+    own = clamped(state[start + N_QUANTILES], top)
+    sent = ack_mcs if ack_mcs >= 0 else own
     chance, density = _failure(state, start, tables.snr50_db[sent])
     surprise = chance - (ack == 0)
     for index in range(_N_AVERAGES):
         state[_SURPRISES + index] += _ACK_WEIGHTS[index] * (surprise - state[_SURPRISES + index])
     state[_ACKED_DB] = tables.snr50_db[sent]
-    if chance > knobs[AIM] or ack == 0 or sent < len(tables.snr50_db) - 1:
-        _steer_price(knobs, state, chance, ack)
+    # In another scheduler's log the block may have had another MCS. The price answers for our own choice.
+    risk = chance if own == sent else _failure(state, start, tables.snr50_db[own])[0]
+    if own < top or risk > knobs[AIM] or ack == 0:
+        _steer_price(knobs, state, risk, surprise)
     slope = _ACK_TRUST * density / (chance * (1 - chance) + 0.005)
     variance = _BIAS_VARIANCE - state[_CERTAINTY_GAINED]
     variance /= 1 + variance * slope * density
