@@ -113,6 +113,12 @@ def test_rsrp_becomes_coupling_loss_and_each_device_counts_once():
     assert stage.notes.dropped == {"no measurement": 1, "out of reach": 1}
 
 
+def test_rows_without_a_device_name_count_singly():
+    table = pd.DataFrame({"device": ["a", "a", None, None], "rsrp": [-100, -100, -110, -120]})
+    stage = load_stage([table], CellSettings(nrs_power_dbm=30.0))
+    assert stage.scoring.coverage.sites[0].tolist() == [130, 140, 150]
+
+
 def test_the_rome_scan_keeps_each_operators_best_cell(data):
     stage = load_stage([data / "nbiot" / "measured" / "rome_nbiot_scan_flat.csv"], CellSettings())
     loss_db = np.concatenate([stage.training.coverage.sites[0], stage.scoring.coverage.sites[0]])

@@ -141,7 +141,9 @@ def _measured(files: Sequence[Source], settings: CellSettings) -> tuple[Coverage
     notes.simulated = True
     notes.remarks.append(remark)
     if table.find("device"):
-        loss_db = _medians(loss_db, _numbered(table.source, number_by_appearance(table.text("device"))))
+        names = table.text("device")
+        unnamed = np.where(names == "", np.arange(len(names)), -1)  # each such row is a device of its own
+        loss_db = _medians(loss_db, _numbered(table.source, unnamed, number_by_appearance(names)))
         notes.remarks.append(f"Each of the {len(loss_db):,} devices counts once, by its median.")
     if len(loss_db) < _N_BLOCKS:
         notes.remarks.append(
