@@ -44,7 +44,7 @@ GEOMETRY = slice(14, N_BLIND_FEATURES)
 """The features that are zero where the cells' positions are unknown."""
 
 _PER_DB = math.log(10) / 10
-_MATCH_COST = 9.0
+_MATCH_COST = 6.0
 _LEARNING_WEIGHT, _FORGETTING_WEIGHT, _FAMILIAR_FROM = 0.01, 0.004, 0.25
 
 
