@@ -46,6 +46,15 @@ def run_peer(python: Path, script: str, arguments: Any = None, env: Mapping[str,
     return json.loads(time_command(command, {**ONE_THREAD, **(env or {})}).value.splitlines()[-1])
 
 
+def run_sionna_rt(script: str, arguments: Any) -> Any:
+    """Run a script in Sionna RT's environment, which needs LLVM 19 or later."""
+    llvm = os.environ.get("DRJIT_LIBLLVM_PATH") or next(Path("/usr/lib").glob("*/libLLVM-19.so*"), None)
+    if not llvm:
+        sys.exit("LLVM 19 was not found; install libllvm19, or set DRJIT_LIBLLVM_PATH")
+    python = peer_python("sionna-rt", ["sionna-rt==2.2.0"])
+    return run_peer(python, script, arguments, {"DRJIT_LIBLLVM_PATH": str(llvm)})
+
+
 def time_command(command: Sequence[Any], env: Mapping[str, str] | None = None) -> Timed:
     """Run a command to its end. The value is its standard output."""
     started = time.perf_counter()

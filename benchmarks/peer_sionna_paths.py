@@ -7,13 +7,11 @@ Sionna needs LLVM 19 or later (Debian: libllvm19). DRJIT_LIBLLVM_PATH names it, 
 """
 
 import json
-import os
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import peer_python, print_table, run_peer, time_call
+from harness import print_table, run_sionna_rt, time_call
 
 from ranpilot.core.parallel import using_jobs
 from ranpilot.tasks.beam.canyon import CARRIER_HZ, trace
@@ -56,10 +54,6 @@ def agreement(rays, paths):
 
 
 def main():
-    llvm = os.environ.get("DRJIT_LIBLLVM_PATH") or next(Path("/usr/lib").glob("*/libLLVM-19.so*"), None)
-    if not llvm:
-        sys.exit("LLVM 19 was not found; install libllvm19, or set DRJIT_LIBLLVM_PATH")
-    python = peer_python("sionna-rt", ["sionna-rt==2.2.0"])
     boxes_m = traffic(0, 0, 1, 1).boxes_m
     users_m = users_among(boxes_m[0])
     many_m = np.tile(users_m, (100, 1))
@@ -74,7 +68,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "job.json"
         path.write_text(json.dumps(job | {"users_m": users_m.tolist(), "boxes_m": boxes_m[0].tolist()}))
-        runs = run_peer(python, "sionna_rt_paths.py", str(path), {"DRJIT_LIBLLVM_PATH": str(llvm)})
+        runs = run_sionna_rt("sionna_rt_paths.py", str(path))
 
     rates = {f"Sionna RT 2.2.0, {run['rays']:,} rays launched": N_USERS / run["cpu_s"] for run in runs}
     quickest = max(rates.values())

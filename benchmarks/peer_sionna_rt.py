@@ -8,12 +8,10 @@ Sionna needs LLVM 19 or later (Debian: libllvm19). DRJIT_LIBLLVM_PATH names it, 
 """
 
 import argparse
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from harness import DATA, peer_python, print_table, run_peer, time_call
+from harness import DATA, print_table, run_sionna_rt, time_call
 
 from ranpilot.city.sites import Sites
 from ranpilot.core.settings import CitySettings
@@ -37,10 +35,6 @@ def main():
         "--rays", type=float, nargs="+", default=[3e7, 4e7, 5e7, 7e7], help="counts to try, a site"
     )
     rays = [int(count) for count in parser.parse_args().rays]
-    llvm = os.environ.get("DRJIT_LIBLLVM_PATH") or next(Path("/usr/lib").glob("*/libLLVM-19.so*"), None)
-    if not llvm:
-        parser.error("LLVM 19 was not found; install libllvm19, or set DRJIT_LIBLLVM_PATH")
-    python = peer_python("sionna-rt", ["sionna-rt==2.2.0"])
 
     ours = time_call(our_map, repeats=2)
     filled = np.isfinite(ours.value.columns["path_loss_db"]).mean()
@@ -52,7 +46,7 @@ def main():
             f"{run['filled_share']:.1%}",
             run["cpu_s"] / ours.cpu_s,
         )
-        for run in run_peer(python, "sionna_rt_map.py", job, {"DRJIT_LIBLLVM_PATH": str(llvm)})
+        for run in run_sionna_rt("sionna_rt_map.py", job)
     ]
     header = ["Model (they differ)", "CPU-s, three sites", "Outdoor pixels with a value", "Times ours"]
     print_table("Radio map of Munich at 5 m", header, rows)

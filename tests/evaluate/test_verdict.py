@@ -36,7 +36,7 @@ def decide(values, objections=()):
         ({"rule": 0.7, "learned": 0.8}, ("learned",), "rule", "but it misses its limit"),
         ({"rule": 0.7, "learned": 0.8, "paper": 0.82}, (), "learned", "Use learned"),
         ({"rule": 0.7, "learned": 0.8, "paper": 0.9}, (), "paper", "Use paper"),
-        ({"rule": 0.7, "rule-2": 0.9, "learned": 0.8}, (), "rule", "another rule clearly beats it"),
+        ({"rule": 0.7, "rule-2": 0.9, "learned": 0.8}, (), "rule-2", "Use rule-2"),
         ({"rule": 0.7, "learned": 0.6}, (), "rule", "clearly worse (-10.0 points"),
         ({"rule": 0.7}, ("rule",), "rule", "No policy is sound"),
     ],

@@ -23,7 +23,7 @@ def recommend(
     metric: Metric,
     beats: Callable[[str, str], bool],
 ) -> str:
-    """Return the rival rule, unless a challenger beats it with an interval that excludes zero.
+    """Return the rival rule, unless a challenger, or else another rule, beats it with an interval that excludes zero.
 
     Taking the best held-out score among many would itself be fitting to the held-out groups. So the first
     challenger that beats the rival stands, and yields only to one that beats it in turn.
@@ -36,6 +36,7 @@ def recommend(
         and beats(name, rival)
         and not any(beats(rule, name) for rule in sound_rules)
     ]
+    winners = winners or [name for name in sound_rules if beats(name, rival)]
     if not winners:
         return rival
     stronger = {name: scores[name].metrics[metric.key].value for name in winners if beats(name, winners[0])}
@@ -58,12 +59,12 @@ def verdict(
     label = metric.label if metric.label[1:2].isupper() else metric.label[0].lower() + metric.label[1:]
     if recommended != rival:
         return (
-            f"Use {recommended}: its {label} is {value(recommended)}, against {value(rival)} for the best rule, "
+            f"Use {recommended}: its {label} is {value(recommended)}, against {value(rival)} for the rule "
             f"{rival} ({gap(recommended)})."
         )
     keep = f"Keep the rule {rival}: its {label} is {value(rival)}."
     if scores[rival].objection:
-        keep = f"No policy is sound here. The best rule, {rival} ({value(rival)}), {scores[rival].objection}."
+        keep = f"No policy is sound here. The rule {rival} ({value(rival)}) {scores[rival].objection}."
     if not challengers:
         return keep
     name = challengers[0]

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from ranpilot.core.arrays import Array, Columns, Floats, concatenate
+from ranpilot.learn.jax_cache import keep_compiled
 
 Objective = Callable[[Any, tuple[Any, ...], Any], tuple[Mapping[str, Any], Any]]
 """Takes an Equinox model, a batch of each data array, and a random key (None outside training).
@@ -50,6 +51,7 @@ def train(
     `optimiser` is an Optax transformation. Pass the same objective and optimiser objects to every call, or
     JAX compiles again. An epoch is filled up to whole calls with rows from its own start.
     """
+    keep_compiled()
     generator, key = np.random.default_rng(seed), jax.random.key(seed)
     state = optimiser.init(eqx.filter(model, eqx.is_inexact_array))
     n_calls = math.ceil(len(data[0]) / (_BATCHES_A_CALL * batch_size))

@@ -14,6 +14,7 @@ import numpy as np
 import optax
 
 from ranpilot.core.arrays import Floats
+from ranpilot.learn.jax_cache import keep_compiled
 from ranpilot.learn.plain_layers import new_layers, through
 
 BATCH = 32
@@ -48,6 +49,7 @@ class GanDdqn:
     """An agent that learns from batches of transitions."""
 
     def __init__(self, design: Design, seed: int) -> None:
+        keep_compiled()
         self.design, self._random = design, np.random.default_rng(seed)
         generator = {
             "state": new_layers([design.n_features, _EMBEDDING], self._random),

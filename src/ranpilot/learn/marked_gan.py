@@ -16,6 +16,7 @@ import optax
 
 from ranpilot.core.arrays import Array, Floats, Ints
 from ranpilot.learn.dense import pack
+from ranpilot.learn.jax_cache import keep_compiled
 from ranpilot.learn.plain_layers import new_layers, through
 from ranpilot.learn.point_process import log_density
 
@@ -109,6 +110,7 @@ def train_generator(
     events: Events, starts: Ints, design: Design, *, n_steps: int, adversarial_weight: float, seed: int
 ) -> Generator:
     """Train on the windows that begin at `starts`. A weight of 0 leaves the discriminator without a say."""
+    keep_compiled()
     random = np.random.default_rng(seed)
     n_context, n_marks, n_hidden = events.context.shape[1], events.marks.shape[1], design.n_hidden
     generator = {

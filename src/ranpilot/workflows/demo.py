@@ -34,7 +34,7 @@ def demo(**options: Any) -> Result:
 
     outcomes = {name: _outcome(result.findings) for name, result in tasks.items()}
     n_won = sum(result.recommended != result.findings.rival for result in tasks.values())
-    summary = f"A learned policy beats the best rule in {n_won} of {len(tasks)} decisions."
+    summary = f"A learned policy beats the rule in {n_won} of {len(tasks)} decisions."
     findings = Findings(
         verdict="\n".join([summary, *(f"{name}: {result.verdict}" for name, result in tasks.items())]),
         caveats=["All of the data is simulated. Run ranpilot compare on your own city or logs."],

@@ -31,7 +31,9 @@ class Run:
         import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded to be limited)
 
         with using_jobs(self.settings.jobs), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Solver terminated early")  # an SVM's steps are capped on purpose
+            warnings.filterwarnings(
+                "ignore", "Solver terminated early"
+            )  # an SVM's steps are capped on purpose
             yield
 
     def command(self) -> str:

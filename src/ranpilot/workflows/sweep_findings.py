@@ -92,7 +92,7 @@ class Outcomes:
         n_won = sum(results["recommended"] != results["rival"] for results in self.runs.values())
         failures = f" {len(self.failed):,} more failed." if self.failed else ""
         kinds = {score["kind"] for results in self.runs.values() for score in results["policies"].values()}
-        outcome = f"A learned policy beats the best rule in {n_won:,} of"
+        outcome = f"A learned policy beats the rule in {n_won:,} of"
         outcome = "Only rules took part in the" if kinds <= {"rule", "oracle"} else outcome
         recommended = _recommended(list(self.runs.values()))
         return f"{outcome} {len(self.runs):,} runs.{failures} Recommended: {recommended}."
@@ -171,7 +171,7 @@ class Outcomes:
             unit = ("points" if part == "difference" else "%") if metric.share else metric.unit
             label = ("Difference" if part == "difference" else metric.label) + (f" ({unit})" if unit else "")
             caption = f"{'Higher' if metric.higher_is_better else 'Lower'} is better."
-            caption += " The rival is each run's best rule, and differences are paired." * (
+            caption += " The rival is each run's rule to beat, and differences are paired." * (
                 part == "difference"
             )
             common: dict[str, Any] = {"title": title, "caption": caption, "series": series}

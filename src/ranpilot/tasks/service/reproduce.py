@@ -262,9 +262,10 @@ class _Reproduction:
 
     def _split_text(self) -> str:
         return (
-            f"The paper's protocol splits rows 80/20 at random. The held-out column is {self.n_repeats} x {self.n_folds}-fold "
-            f"cross-validation by {self.samples.split.notes.by}, with scaling, PCA and a 3-fold search inside each "
-            "training part. Below --effort thorough, the forest and the perceptron get one repeat."
+            f"The paper's protocol splits rows 80/20 at random. The held-out column is {self.n_repeats} x "
+            f"{self.n_folds}-fold cross-validation by {self.samples.split.notes.by}, with scaling, PCA and a "
+            "3-fold search inside each training part. Below --effort thorough, the forest and the perceptron get "
+            "one repeat."
         )
 
     def _caveats(self) -> list[str]:
