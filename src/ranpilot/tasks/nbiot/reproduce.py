@@ -17,7 +17,7 @@ from ranpilot.core.settings import Source, by_effort
 from ranpilot.core.study import Totals
 from ranpilot.evaluate.intervals import Jackknife
 from ranpilot.tasks.nbiot import figures, metrics, train
-from ranpilot.tasks.nbiot.paper import drift, figures, setup
+from ranpilot.tasks.nbiot.paper import drift, pictures, setup
 from ranpilot.tasks.nbiot.paper.bandit import run_bandit
 from ranpilot.tasks.nbiot.paper.ddqn import Slicer
 from ranpilot.tasks.nbiot.paper.setup import N_CELLS, N_DEVICES, PUBLISHED, paper_cell
@@ -129,7 +129,7 @@ class _Reproduction:
         )
         return dict(zip(self.policies, outcomes, strict=True))
 
-    def _sweep(self, names: Sequence[str], scenarios: Mapping[int, Scenario]) -> figures.Sweep:
+    def _sweep(self, names: Sequence[str], scenarios: Mapping[int, Scenario]) -> pictures.Sweep:
         def run(name: str) -> dict[int, Totals]:
             return {
                 value: _summed(self._run(self.policies[name], cell, 1)) for value, cell in scenarios.items()
@@ -142,13 +142,13 @@ class _Reproduction:
         crowds = {count: cell(setup.SCORING_SINR_DB, devices=count) for count in _DEVICE_COUNTS}
         sizes = {
             sinr_db: self._sweep(
-                figures.DRAWN,
+                pictures.DRAWN,
                 {size: cell((sinr_db, sinr_db), devices=10, packet_bytes=(size,)) for size in _PACKET_BYTES},
             )
             for sinr_db in _SINRS_DB
         }
-        by_devices = self._sweep((*figures.DRAWN, "paper-gan-ddqn"), crowds)
-        return [figures.devices_section(by_devices), figures.sizes_section(sizes)]
+        by_devices = self._sweep((*pictures.DRAWN, "paper-gan-ddqn"), crowds)
+        return [pictures.devices_section(by_devices), pictures.sizes_section(sizes)]
 
     def _drift_section(self) -> Section:
         """Follow a SmartCon through a fall in SINR."""
@@ -158,7 +158,7 @@ class _Reproduction:
         windows = drift.follow_change(
             *self._teach(strong), (before, after), partial(self._teach, weak), (6, 8)
         )
-        return figures.drift_section(windows)
+        return pictures.drift_section(windows)
 
     def findings(self) -> Findings:
         """Return the three columns, and the paper's figures."""
@@ -182,9 +182,9 @@ class _Reproduction:
             name: {
                 rival: _estimates(unseen, rival, name)
                 for rival in PUBLISHED
-                if rival not in figures.SMARTCONS
+                if rival not in pictures.SMARTCONS
             }
-            for name in figures.SMARTCONS
+            for name in pictures.SMARTCONS
         }
         totals = {name: _summed(outcome) for name, outcome in unseen.items()}
         scenario = self.cell(setup.SCORING_SINR_DB, "scoring")
@@ -213,8 +213,8 @@ class _Reproduction:
             sections=[
                 _claims_section(gains),
                 *self._sweep_sections(),
-                figures.choices_section(totals),
-                figures.training_section(self.training),
+                pictures.choices_section(totals),
+                pictures.training_section(self.training),
                 self._drift_section(),
             ],
             details={
@@ -256,8 +256,8 @@ def _claims(gains: Gains, name: str) -> list[bool]:
 
 
 def _verdict(gains: Gains) -> str:
-    faithful, useful = (_claims(gains, name) for name in figures.SMARTCONS)
-    ratios = [gains[name]["nbla"]["throughput_ratio"].value for name in figures.SMARTCONS]
+    faithful, useful = (_claims(gains, name) for name in pictures.SMARTCONS)
+    ratios = [gains[name]["nbla"]["throughput_ratio"].value for name in pictures.SMARTCONS]
     return (
         f"{sum(faithful)} of the paper's {len(faithful)} gains appear: SmartCon has {ratios[0]:.2g} times NBLA's "
         f"throughput, against a published 3. With a teacher that counts airtime, {sum(useful)} appear, and it has "
