@@ -14,9 +14,9 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Every fast-math licence except those that assume away NaN and infinity: NaN means "missing" here.
-_FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH}
+# No fast-math: it rounds each compiled copy of a kernel differently, so that a first run's scores would differ
+# from those of a cached run, and a policy's scored decisions from its served ones.
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
 _INNER = _OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 
 

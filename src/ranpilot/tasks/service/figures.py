@@ -68,7 +68,7 @@ def variance_section(shares: Floats, kept: int, published: Sequence[float] | Non
             f"{total:.2f}",
             f"{published[place - 1]:.2f}" if published else None,
         ]
-        for place, share, total in zip(number, shares, cumulative, strict=True)
+        for place, share, total in zip(number.tolist(), shares, cumulative, strict=True)
     ]
     scree = Series(name="ours", x=number, y=100 * shares)
     return Section(

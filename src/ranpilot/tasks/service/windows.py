@@ -65,11 +65,11 @@ class Windows:
 
         `state` has a row for each link, starts with `first_state`, and is updated in place.
         """
-        time, link = np.require(time, np.float64, "CW"), np.require(link, np.int64, "CW")
+        time, link = np.require(time, np.float64, ["C", "W"]), np.require(link, np.int64, ["C", "W"])
         elapsed = _count_periods(time, link, state, self.period_s, self.n_periods + 1)
         lengths = np.array(self.lengths)
         features = np.empty((np.count_nonzero(elapsed), len(lengths), _N_STATISTICS, self.n_signals))
-        _summarise(np.require(signals, np.float64, "CW"), elapsed, link, state, lengths, features)
+        _summarise(np.require(signals, np.float64, ["C", "W"]), elapsed, link, state, lengths, features)
         return elapsed > 0, features.reshape(len(features), len(lengths) * _N_STATISTICS * self.n_signals)
 
 
