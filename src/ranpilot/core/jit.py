@@ -12,17 +12,25 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from ranpilot.core.kernel_cache import KernelCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fast-math: it rounds each compiled copy of a kernel differently, so that a first run's scores would differ
 # from those of a cached run, and a policy's scored decisions from its served ones.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
 _INNER = _OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    compiled = numba.njit(**options)(function)
+    compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:
     """Compile a function with Numba, cached on disk and free of the interpreter lock."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    return _compiled(function, **_OPTIONS)
 
 
 def step_kernel(function: Function) -> Function:
@@ -30,17 +38,17 @@ def step_kernel(function: Function) -> Function:
 
     The counting is atomic, and would take most of the time of a small step that is handed many arrays.
     """
-    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, no_cfunc_wrapper=True)(function))
+    return _compiled(function, **_OPTIONS, _nrt=False, no_cfunc_wrapper=True)
 
 
 def inner_kernel(function: Function) -> Function:
     """Compile a `step_kernel` that only other kernels call. With no way in from Python, it compiles sooner."""
-    return cast(Function, numba.njit(**_INNER)(function))
+    return _compiled(function, **_INNER)
 
 
 def inline_kernel(function: Function) -> Function:
     """Compile an `inner_kernel` into each of its callers, for a step that is quicker than passing its arrays."""
-    return cast(Function, numba.njit(**_INNER, forceinline=True)(function))
+    return _compiled(function, **_INNER, forceinline=True)
 
 
 @kernel

@@ -50,7 +50,7 @@ def run_on_cluster(jobs: Sequence[Job], contents: Mapping[str, bytes], address: 
     try:
         from distributed import Client, as_completed
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'ranpilot[dask]'") from None
+        raise InputError("--scheduler needs Dask. Install it with: pip install distributed") from None
 
     try:
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)

@@ -83,6 +83,13 @@ class _Reproduction:
         self.ten_folds = deal(self.fold.train, 10, seed=self.seed, labels=self.y[self.fold.train])
         self.n_folds = by_effort(self.effort, 5, 10, 10)
         self.n_repeats = by_effort(self.effort, 1, 3, 5) if len(kept) <= 200 else 1
+        self.window_folds: list[Fold] = []
+        if samples.window:  # the samples' own folds keep overlapping windows apart
+            self.window_folds = [
+                Fold(np.flatnonzero(np.isin(kept, fold.train)), np.flatnonzero(np.isin(kept, fold.test)))
+                for fold in samples.split.folds
+            ]
+            self.n_folds, self.n_repeats = len(self.window_folds), 1
 
     def findings(self) -> Findings:
         variants = [
@@ -170,8 +177,10 @@ class _Reproduction:
 
         n_repeats = 1 if variant.model in _SLOW and self.effort != "thorough" else self.n_repeats
         seeds = [seed_for(self.seed, "repeat", repeat) for repeat in range(n_repeats)]
-        folds = [fold for seed in seeds for fold in deal(self.group, self.n_folds, seed=seed, labels=self.y)]
-        usable = [fold for fold in folds if len(set(self.y[fold.train])) > 1]
+        folds = self.window_folds or [
+            fold for seed in seeds for fold in deal(self.group, self.n_folds, seed=seed, labels=self.y)
+        ]
+        usable = [fold for fold in folds if len(fold.test) and len(set(self.y[fold.train])) > 1]
         return self._estimates(concatenate(run_all(run, usable)))
 
     def _counts(self, outcome: Columns) -> Ints:
