@@ -5,6 +5,7 @@ A keyed draw depends only on its key and two counters, such as a link and a slot
 the same value there, whatever it chose before and however the work is divided.
 """
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -24,7 +25,8 @@ _INNER = _OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrappe
 
 def _compiled(function: Function, **options: Any) -> Function:
     compiled = numba.njit(**options)(function)
-    compiled._cache = KernelCache(function)
+    with contextlib.suppress(RuntimeError):  # no folder can be written, as in a locked-down container
+        compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 
 

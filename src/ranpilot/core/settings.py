@@ -20,6 +20,7 @@ Source = Any
 Effort = Literal["quick", "standard", "thorough"]
 Value = TypeVar("Value")
 Kind = TypeVar("Kind", bound="Settings")
+MOST_TOML_BYTES = 10_000_000
 
 
 def option(
@@ -149,6 +150,8 @@ def read_toml(path: str) -> dict[str, Any]:
     """Return the keys of a TOML file, spelled with underscores."""
     import tomllib
 
+    if Path(path).is_file() and Path(path).stat().st_size > MOST_TOML_BYTES:
+        raise InputError(f"{path} has more than {MOST_TOML_BYTES:,} bytes, the limit for a file of settings.")
     try:
         content = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:

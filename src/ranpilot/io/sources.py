@@ -157,7 +157,7 @@ def _read_parquet(content: bytes, name: str) -> Sheet:
 
 
 def _repeated_text_bytes(content: bytes, file: Any) -> int:
-    """Return the size of a Parquet file's dictionary-coded cells, which its metadata counts only once each."""
+    """Return the size of the cells that a Parquet file stores as repeats, which its metadata counts only once."""
     import pyarrow.parquet as pq
 
     about = file.metadata
@@ -167,7 +167,12 @@ def _repeated_text_bytes(content: bytes, file: Any) -> int:
     coded = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page]
     paths = sorted({chunk.path_in_schema for chunk in coded})
     table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=paths).read(paths)
-    return fixed + sum(_decoded_bytes(chunk) for column in table.columns for chunk in column.chunks)
+    total: int = fixed + sum(_decoded_bytes(chunk) for column in table.columns for chunk in column.chunks)
+    prefixed = sorted({chunk.path_in_schema for chunk in chunks if "DELTA_BYTE_ARRAY" in chunk.encodings})
+    for batch in file.iter_batches(256, columns=prefixed) if prefixed else ():
+        if (total := total + batch.nbytes) > MAX_BYTES:
+            break
+    return total
 
 
 def _decoded_bytes(cells: Cells) -> int:
