@@ -178,3 +178,23 @@ def test_the_report_shows_the_curves_the_lists_and_the_map(results, tmp_path, ch
         folder / "report.html",
         texts=["Loss against beams swept", "Candidate lists", "Beams chosen by learned"],
     )
+
+
+def test_many_rows_get_the_lists_and_the_text_of_single_ones():
+    draw = np.random.default_rng(0)
+    chances = draw.dirichlet(np.full(300, 0.05), 600).astype(np.float32)
+    covers = np.exp(-np.abs(np.arange(300) - np.arange(300)[:, None]) / 2).astype(np.float32) * 0.7
+    ranked = lists.ranking(chances, chances.argmax(axis=1), 64)
+    beams, gains = lists.grow_lists(chances, ranked, covers, 0.01)
+    lengths = (gains > 0).sum(axis=1)
+    text = lists.as_text(beams + 724, lengths)
+    for row in range(0, 600, 7):
+        left, listed = chances[row].astype(float), [ranked[row, 0]]
+        while True:
+            left *= 1 - covers[:, listed[-1]]
+            offers = left @ covers
+            offers[listed] = 0
+            if offers.max() < 0.01:
+                break
+            listed.append(offers.argmax())
+        assert text[row] == " ".join(str(beam + 724) for beam in listed)

@@ -12,7 +12,10 @@ FIXED_LENGTH = 5
 MOST_CANDIDATES = 64
 COVERAGE = 0.95
 MARGIN_DB = 1.0
+_CACHED_CELLS = 2**16
+_FEW_NUMBERS = 200
 _NUMERALS = [str(number) for number in range(MOST_BEAMS + 1)]
+_WORDS = np.array([f" {numeral}" for numeral in _NUMERALS], dtype="S5")
 
 
 def ranking(chances: Floats, first: Ints, length: int) -> Ints:
@@ -42,34 +45,55 @@ def grow_lists(
     -------
     The beams in order, and what each adds to the chance. Past a list's end, the gain is 0.
     """
-    rows = np.arange(len(chances))
     if covers is None:
-        gains = chances[rows[:, None], ranked]
+        gains = np.take_along_axis(chances, ranked, axis=1)
         gains[:, 1:] *= gains[:, 1:] >= least_gain
         return ranked, gains
     beams, gains = ranked.copy(), np.zeros(ranked.shape, dtype=chances.dtype)
-    left, misses = chances, 1 - covers[:, ranked[:, 0]].T
-    gains[:, 0] = 1 - (left * misses).sum(axis=1)
-    for place in range(1, ranked.shape[1]):
-        left = left * misses
-        offers = left @ covers
-        if offers.max() < least_gain:
-            break
-        offers[np.arange(len(rows))[:, None], beams[rows, :place]] = -1
-        gain = offers.max(axis=1)
-        growing = gain >= least_gain
-        if not growing.any():
-            break
-        rows, left, chosen = rows[growing], left[growing], offers.argmax(axis=1)[growing]
-        beams[rows, place], gains[rows, place], misses = chosen, gain[growing], 1 - covers[:, chosen].T
+    n_rows = max(_CACHED_CELLS // len(covers), 256)
+    for start in range(0, len(chances), n_rows):
+        piece = slice(start, start + n_rows)
+        _grow(chances[piece], covers, least_gain, beams[piece], gains[piece])
     return beams, gains
+
+
+def _grow(chances: Floats, covers: Floats, least_gain: float, beams: Ints, gains: Floats) -> None:
+    rows, misses = np.arange(len(chances)), np.subtract(1, covers.T, order="C")
+    chosen, listed = beams[:, 0], np.zeros(chances.shape, dtype=bool)
+    left = chances * misses[chosen]
+    gains[:, 0] = 1 - left.sum(axis=1)
+    for place in range(1, beams.shape[1]):
+        listed[rows, chosen] = True
+        offers = left @ covers
+        chosen = offers.argmax(axis=1)
+        if len(again := np.flatnonzero(listed[rows, chosen])):
+            chosen[again] = np.where(listed[rows[again]], -1, offers[again]).argmax(axis=1)
+        gain = offers[np.arange(len(rows)), chosen]
+        if not (growing := gain >= least_gain).all():
+            if not growing.any():
+                return
+            rows, left, chosen, gain = (
+                rows[growing],
+                left.compress(growing, 0),
+                chosen[growing],
+                gain[growing],
+            )
+        beams[rows, place], gains[rows, place] = chosen, gain
+        left *= misses.take(chosen, 0)
 
 
 def as_text(beams: Ints, lengths: Ints | None = None) -> Array:
     """Return each row of beam numbers as text such as "17 18 16", cut to its length if one is given."""
-    ends = [beams.shape[1]] * len(beams) if lengths is None else lengths.tolist()
-    rows = zip(beams[:, : max(ends)].tolist(), ends, strict=True)
-    return np.array([" ".join([_NUMERALS[beam] for beam in row[:end]]) for row, end in rows], dtype=object)
+    if beams.size <= _FEW_NUMBERS:  # a live decision, for which plain Python is quicker
+        ends = [None] * len(beams) if lengths is None else lengths.tolist()
+        rows = zip(beams.tolist(), ends, strict=True)
+        return np.array(
+            [" ".join([_NUMERALS[beam] for beam in row[:end]]) for row, end in rows], dtype=object
+        )
+    lengths = np.full(len(beams), beams.shape[1]) if lengths is None else lengths
+    letters = _WORDS[beams[np.arange(beams.shape[1]) < lengths[:, None]]].view(np.uint8)
+    letters[_WORDS.itemsize * (lengths.cumsum() - lengths)] = ord("\n")  # in place of a row's first space
+    return np.array(letters.tobytes().translate(None, b"\0").decode().split("\n")[1:], dtype=object)
 
 
 def from_text(lists: Array) -> tuple[Ints, Ints]:

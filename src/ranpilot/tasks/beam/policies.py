@@ -142,11 +142,12 @@ class Selector(Classifier):
         with np.errstate(all="ignore"):
             chances, unusable = self._chances(self.view.blocks(rows, link, state).joined())
         ranked, listed, gains = choose(chances, self.arrays, self.parameters["least_gain"])
+        lengths = 1 + (gains[:, 1:] > 0).sum(axis=1)
         return {
             "decision": self._numbers[ranked[:, 0]],
             "confidence": np.interp(gains[:, 0], *self.arrays["reliability"]).round(4),
             "fallback": unusable,
-            "candidates": as_text(self._numbers[listed], 1 + (gains[:, 1:] > 0).sum(axis=1)),
+            "candidates": as_text(self._numbers[listed[:, : lengths.max()]], lengths),
             "top_beams": as_text(self._numbers[ranked[:, :N_RANKED]]),
         }
 
