@@ -198,3 +198,46 @@ def test_many_rows_get_the_lists_and_the_text_of_single_ones():
                 break
             listed.append(offers.argmax())
         assert text[row] == " ".join(str(beam + 724) for beam in listed)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"episodes": 5}, "--episodes is for the built-in canyon"),
+        ({"tx_array": "4x4"}, "--tx-array is for rays"),
+        ({"corrected": False}, "--no-corrected is for DeepSense"),
+        ({"power_unit": "linear"}, "headed otherwise"),
+        ({"ignore": "power_db_3"}, "found from all powers"),
+    ],
+)
+def test_an_option_without_effect_is_refused(drives, options, cause):
+    with pytest.raises(ranpilot.InputError, match=cause):
+        ranpilot.compare("beam", drives, **options)
+
+
+@pytest.mark.parametrize("options", [{"probes": 2}, {"inputs": "position"}])
+def test_a_saved_model_may_not_see_more_than_the_rules(drives, results, options):
+    model = results["probes" if "probes" in options else "history"].model
+    with pytest.raises(ranpilot.InputError, match="must see what it sees"):
+        ranpilot.compare("beam", drives, model=model, effort="quick", **options)
+
+
+def test_other_numbered_columns_are_no_beam_powers(drives):
+    assert build_study([drives.assign(p5=1.0, p95=2.0)], BeamSettings()).beams.n_beams == 16
+    labelled = drives.drop(columns=POWERS).assign(beam=drives[POWERS].to_numpy().argmax(axis=1))
+    for more in ({"beam_2": 3.0}, {"rsrp_1": -80.0, "rsrp_2": -90.0}):
+        assert not build_study([labelled.assign(**more)], BeamSettings()).beams.has_powers
+
+
+def test_patchy_inputs_are_left_out_and_a_small_codebook_is_half_probed(drives):
+    patchy = drives.drop(columns=POWERS[8:]).assign(x_m=drives["x_m"].where(drives["drive"] < 6))
+    view = build_study([patchy], BeamSettings(inputs="probes")).view
+    assert (view.position, len(view.measured)) == ((), 4)
+
+
+def test_the_map_answers_where_only_an_obstacle_is_missing(drives, tmp_path):
+    rows, options = drives.assign(obstacle_m=np.arange(len(drives)) % 3), {"effort": "quick", "site": "0,0"}
+    ranpilot.compare("beam", rows, policies="learned", keep="learned", **options).save(tmp_path / "run")
+    answers = ranpilot.predict(tmp_path / "run", rows.assign(obstacle_m=np.nan))
+    assert answers["fallback"].all()
+    assert loss_db(drives, answers["decision"]).mean() < 0.3

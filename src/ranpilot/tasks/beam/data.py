@@ -66,6 +66,7 @@ def read_beams(files: Sequence[Source], settings: BeamSettings) -> BeamData:
         return beam_data(read_source(files, settings).table, settings)
     from ranpilot.tasks.beam.scenario import canyon_table
 
+    settings.refuse_unused({"canyon"}, "the built-in canyon")
     return beam_data(canyon_table(settings), settings)
 
 
@@ -84,6 +85,10 @@ def beam_data(table: Table, settings: SourceSettings) -> BeamData:
             table.frame = table.frame.rename(columns={name: f"site_{name}"})
             del table.notes.matches[name]
     ignored = {table.need(name, "--ignore") for name in settings.ignore}
+    if hidden := sorted(ignored.intersection(powers)):
+        raise InputError(
+            f"--ignore names {hidden[0]}, but the best beam is found from all powers. Leave it out."
+        )
     position = _position(table, ignored)
 
     options = {name: value for name, value in settings.given().items() if name in _REMEMBERED}

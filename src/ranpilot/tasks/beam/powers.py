@@ -1,6 +1,7 @@
 """Finds a table's beam powers, and puts them in dB under the names power_db_0, power_db_1, …"""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ POWER = re.compile(r"power_db_(\d+)")
 DIFFUSE_DB = -20.0
 """Every beam of a traced link also receives this much of the link's isotropic power, so no null is endless."""
 _UNIT = r"(?:_?(dbm|db|linear|lin|mw|w))?"
-_SPELLING = re.compile(rf"(?:beam_?)?(?:power|pwr|rsrp|beam|gain|p){_UNIT}(?:_?beam)?_?(\d{{1,5}}){_UNIT}")
+_SPELLING = re.compile(rf"(?:beam_?)?(power|pwr|rsrp|beam|gain|p){_UNIT}(?:_?beam)?_?(\d{{1,5}}){_UNIT}")
 _LINEAR_SCALE = {"lin": 1.0, "linear": 1.0, "mw": 1.0, "w": 1000.0}
 _MOST_CELLS = 100_000_000
 
@@ -72,17 +73,12 @@ def ray_powers_db(rays: Rays, tx: Codebook, rx: Codebook) -> Floats:
     return to_db(np.where(total_lin > 0, gains_lin, np.nan))
 
 
-def with_powers_in_db(table: Table, unit: str | None) -> Table:
-    """Return the table with its beam powers under our names. `unit` settles what the headers leave unclear."""
-    found: dict[int, tuple[str, str]] = {}
-    for name in table.frame:
-        if match := _SPELLING.fullmatch(name):
-            if int(match[2]) in found:
-                raise InputError(
-                    f"{table.notes.sources[0]} has two columns for beam {int(match[2])}: {found[int(match[2])][0]} "
-                    f"and {name}. Keep one set of beam powers."
-                )
-            found[int(match[2])] = name, match[1] or match[3] or ""
+def with_powers_in_db(table: Table, unit: str | None, *, insist: bool = False) -> Table:
+    """Return the table with its beam powers under our names.
+
+    `unit` settles what the headers leave unclear. With `insist`, headers that clearly contradict it are an error.
+    """
+    found = _find_powers(table)
     if not found:
         return table
     names, units = zip(*(found[beam] for beam in sorted(found)), strict=True)
@@ -93,7 +89,13 @@ def with_powers_in_db(table: Table, unit: str | None) -> Table:
         table.frame[name].to_numpy() if table.frame[name].dtype.kind == "f" else table.numbers(name)
         for name in names
     ]
-    if _is_linear(table, names[0], columns, units[0], unit):
+    linear = _is_linear(table, names[0], columns, units[0], unit)
+    if insist and linear != (unit == "linear"):
+        raise InputError(
+            f"--power-unit is {unit}, but {names[0]} of {table.notes.sources[0]} is headed otherwise. Correct the "
+            "headers, or leave the option out."
+        )
+    if linear:
         powers_lin = np.column_stack(columns)
         if (powers_lin < 0).any():
             row, beam = np.argwhere(powers_lin < 0)[0]
@@ -108,6 +110,31 @@ def with_powers_in_db(table: Table, unit: str | None) -> Table:
         table.notes.matches[f"{ours[0]} …"] = f"{names[0]} …"
     others = {name: table.frame[name] for name in table.frame if name not in names}
     return replace(table, frame=pd.DataFrame(others | dict(zip(ours, columns, strict=True)), copy=False))
+
+
+def _find_powers(table: Table) -> dict[int, tuple[str, str]]:
+    """Return each beam's column and written unit. Of several numbered sets of columns, the largest is meant."""
+    sets: dict[str, list[re.Match[str]]] = defaultdict(list)
+    for match in filter(None, map(_SPELLING.fullmatch, table.frame)):
+        sets[match[1]].append(match)
+    most = max(map(len, sets.values()), default=0)
+    found: dict[int, tuple[str, str]] = {}
+    for match in (match for matches in sets.values() if len(matches) == most for match in matches):
+        if int(match[3]) in found:
+            raise InputError(
+                f"{table.notes.sources[0]} has two columns for beam {int(match[3])}: {found[int(match[3])][0]} "
+                f"and {match[0]}. Keep one set of beam powers."
+            )
+        found[int(match[3])] = match[0], match[2] or match[4] or ""
+    labels = table.frame.get("beam")
+    ours = any(POWER.fullmatch(name) for name, _ in found.values())
+    if not found or ours or labels is None or labels.dtype.kind != "f":
+        return found
+    if len(found) == 1 or (labels > max(found)).sum() > labels.count() / 2:
+        name = found[min(found)][0]
+        table.notes.remarks.append(f"Too few columns are named like {name} to be the beams' powers.")
+        return {}
+    return found
 
 
 def _is_linear(table: Table, name: str, columns: list[Floats], written: str, given: str | None) -> bool:

@@ -1,13 +1,22 @@
 """The options of the beam task."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 from ranpilot.core.errors import InputError
-from ranpilot.core.settings import CompareSettings, EffortSettings, Settings, TableSettings, option
+from ranpilot.core.settings import CompareSettings, EffortSettings, Settings, TableSettings, flag, option
 
 MOST_BEAMS = 1024
 Inputs = Literal["position", "probes", "history"]
+_SOURCE_OPTIONS = {
+    ("episodes", "scenes", "receivers", "gps_error_m"): ("the built-in canyon", {"canyon"}),
+    ("tx_array", "rx_array", "oversampling"): ("rays and the canyon", {"canyon", "rays", "deepmimo"}),
+    ("where", "column", "time", "target"): ("tables", {"table"}),
+    ("power_unit",): ("tables and DeepSense", {"table", "deepsense"}),
+    ("pair_order",): ("Raymobtime's labels", {"labels", "s010"}),
+    ("corrected",): ("DeepSense", {"deepsense"}),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +57,27 @@ class SourceSettings(TableSettings, ArraySettings):
         if len(self.site) not in (0, 2):
             raise InputError(f"--site has {len(self.site)} numbers; give two, such as 33.4204,-111.9290.")
 
+    def asked(self) -> set[str]:
+        """Return the options that were given for this run, and not just remembered by its model."""
+        remembered = self.remembered.options if self.remembered else {}
+        return {name for name, value in self.given().items() if value != remembered.get(name)}
+
+    def refuse_unused(self, kinds: Collection[str], source: str) -> None:
+        """Refuse an option that has no effect on a source of these kinds."""
+        for names, (meant, users) in _SOURCE_OPTIONS.items():
+            if users.isdisjoint(kinds) and (unused := self.asked().intersection(names)):
+                name = "no_corrected" if "corrected" in unused else min(unused)
+                raise InputError(f"{flag(name)} is for {meant}, and has no effect on {source}. Leave it out.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class BeamSettings(CompareSettings, SourceSettings, CanyonSettings):
     """What `compare beam` takes."""
 
     inputs: Inputs | None = option(None, "What policies see; position, or probes if --probes is given.")
-    probes: int | None = option(None, "Evenly spaced beams measured; 8 by default.", low=1, high=MOST_BEAMS)
+    probes: int | None = option(
+        None, "Evenly spaced beams measured: 8, or half of a small codebook.", low=1, high=MOST_BEAMS
+    )
     obstacles: bool = option(True, "Use the heights of obstacles or LiDAR where present.")
 
     def __post_init__(self) -> None:

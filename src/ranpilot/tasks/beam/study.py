@@ -29,6 +29,7 @@ from ranpilot.tasks.beam.view import DEPTH, View
 
 FEWEST_ROWS = 20
 _MOST_TRAINING_CELLS = 4_000_000
+_MOST_MISSING = 0.1
 
 
 def build_study(files: Sequence[Source], settings: BeamSettings) -> "BeamStudy":
@@ -58,8 +59,10 @@ class BeamStudy(TableStudy):
 
     def __init__(self, beams: BeamData, settings: BeamSettings) -> None:
         self.beams, self.settings = beams, settings
-        probing = settings.kind == "probes"
-        self.probed = probed_beams(beams.n_beams, settings.probes or 8) if probing else np.empty(0, np.int64)
+        n_probes = settings.probes or min(8, beams.n_beams // 2)
+        self.probed = (
+            probed_beams(beams.n_beams, n_probes) if settings.kind == "probes" else np.empty(0, np.int64)
+        )
         self.view = _view(beams, settings, self.probed)
         rows = beams.rows
         scored = np.flatnonzero(_scorable(beams, self.view))
@@ -97,7 +100,6 @@ class BeamStudy(TableStudy):
             "probes": ("strongest-probe", f"The strongest of the {len(self.probed)} measured beams."),
             "history": ("last-beam", "The best beam of the last sweep."),
         }[self.view.kind]
-        rule = rules.fit_position_lookup if self.view.kind == "position" else self._backup
 
         def fitting(fit: Callable[[Examples], Policy]) -> Callable[[Ints], Policy]:
             return lambda units: fit(self.examples(units))
@@ -114,7 +116,7 @@ class BeamStudy(TableStudy):
                 summary="Always the beam that did best in training.",
                 fit=fitting(rules.fit_constant),
             ),
-            Recipe(name=name, kind="rule", summary=summary, fit=fitting(rule)),
+            Recipe(name=name, kind="rule", summary=summary, fit=fitting(self._rule)),
             Recipe(
                 name="paper-voting4",
                 kind="paper",
@@ -164,13 +166,24 @@ class BeamStudy(TableStudy):
         )
 
     def play(self, policy: Policy, units: Ints) -> Columns:
-        """Decide for some units, unless the policy was saved with another codebook."""
+        """Decide for some units, unless the policy was saved with another codebook, or sees what the rules do not."""
         if isinstance(policy, BeamPolicy):
             theirs, ours = policy.view, self.view
             if (theirs.n_beams, theirs.first_beam) != (ours.n_beams, ours.first_beam):
                 raise InputError(
                     f"The model chooses among {theirs.n_beams} beams from {theirs.first_beam}, but this data has "
                     f"{ours.n_beams} from {ours.first_beam}. Score it on data of its own codebook."
+                )
+            if theirs.kind != ours.kind or (
+                ours.kind == "probes" and len(theirs.measured) != len(self.probed)
+            ):
+                trained = (
+                    f"--probes {len(theirs.measured)}"
+                    if theirs.kind == "probes"
+                    else f"--inputs {theirs.kind}"
+                )
+                raise InputError(
+                    f"The model was trained with {trained}, and the rules must see what it sees. Give that option."
                 )
         return super().play(policy, units)
 
@@ -226,10 +239,20 @@ class BeamStudy(TableStudy):
             *figures.map_sections(shown, self.beams, self.whole_view, index),
         ]
 
-    def _backup(self, examples: Examples) -> Policy:
+    def _rule(self, examples: Examples) -> Policy:
         if self.view.kind == "probes":
             return rules.fit_strongest_probe(examples, self.probed)
-        return rules.fit_last_beam(examples) if self.view.kind == "history" else rules.fit_constant(examples)
+        return (
+            rules.fit_last_beam(examples)
+            if self.view.kind == "history"
+            else rules.fit_position_lookup(examples)
+        )
+
+    def _backup(self, examples: Examples) -> Policy:
+        """Return what answers for a learner. If that reads only a position, the map can do no better."""
+        if self.view.kind == "position" and not self.view.extras:
+            return rules.fit_constant(examples)
+        return self._rule(examples)
 
     def _names(self) -> list[str]:
         return [*self.view.position, *self.view.extras, *self.view.measured]
@@ -267,14 +290,25 @@ def _view(beams: BeamData, settings: BeamSettings, probed: Ints) -> View:
         )
     sweeps = beams.power_columns or ("beam",)
     obstacles = beams.obstacle_columns if kind == "position" and settings.obstacles else ()
+    placed = kind == "position" or all(_is_filled(beams, name) for name in beams.position)
     return View(
         kind=kind,
         n_beams=beams.n_beams,
         first_beam=beams.first_beam,
-        position=beams.position,
-        extras=(*beams.height_columns, *obstacles),
+        position=beams.position if placed else (),
+        extras=tuple(name for name in (*beams.height_columns, *obstacles) if _is_filled(beams, name)),
         measured=sweeps if kind == "history" else tuple(sweeps[beam] for beam in probed),
     )
+
+
+def _is_filled(beams: BeamData, name: str) -> bool:
+    """Say whether an input that could be done without is worth having: where it is missing, the rule answers."""
+    missing = np.isnan(beams.rows.column(name)[beams.best >= 0]).mean()
+    if missing > _MOST_MISSING:
+        beams.rows.table.notes.remarks.append(
+            f"{name} is missing in {missing:.0%} of the rows, so it is no input."
+        )
+    return bool(missing <= _MOST_MISSING)
 
 
 def _scorable(beams: BeamData, view: View) -> Bools:

@@ -57,6 +57,8 @@ class Samples:
 
 def read_samples(files: Sequence[Source], settings: PaperSettings) -> Samples:
     """Return the paper's grids where the source has or implies them, and otherwise positions."""
+    if not files:
+        settings.refuse_unused({"canyon"}, "the built-in canyon")
     loaded = read_source(files, settings) if files else _canyon(settings)
     beams = beam_data(loaded.table, settings)
     rows, notes = beams.rows, loaded.table.notes

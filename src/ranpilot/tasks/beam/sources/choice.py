@@ -50,6 +50,7 @@ def read_source(
         for kind, item in _sorted_out(source):
             kinds[kind].append(item)
     learning = wanted is None
+    settings.refuse_unused(kinds, "this data")
     if (
         set(kinds) <= {"table", "labels"}
         or set(kinds) == {"table", "rays"}
@@ -61,10 +62,6 @@ def read_source(
             f"These files are of different kinds ({', '.join(kinds)}). Give one data set at a time."
         )
     ((kind, files),) = kinds.items()
-    if settings.where or settings.column or settings.time or settings.target:
-        raise InputError(
-            f"--where, --column, --time and --target apply to tables, and {files[0].name} is none."
-        )
     if kind == "deepsense":
         return deepsense.read_deepsense(files, settings, learning=learning)
     if kind == "deepmimo":
@@ -183,4 +180,4 @@ def _table(sources: Sequence[Source], settings: SourceSettings, wanted: Collecti
             return table
         if not all(name in table.frame for name in sweeps):  # they may be spelled in another way
             table = read(None)
-    return with_powers_in_db(table, settings.power_unit)
+    return with_powers_in_db(table, settings.power_unit, insist="power_unit" in settings.asked())
