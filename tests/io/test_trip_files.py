@@ -93,3 +93,9 @@ def test_the_cab_folder_is_read_whole(data):
     trips, notes = read_trips([data / "cell/sf_cabs"], Frame(32610), (545_000, 4_170_000, 560_000, 4_185_000))
     assert notes.rows_read == 110_714
     assert {trip.vehicle for trip in trips} == {"abboip", "aiwalb", "akgicjud", "ugthfu", "uvreoipy"}
+
+
+def test_a_folder_may_hold_tracks_and_floating_car_data_beside_other_xml(tmp_path):
+    for name, text in {"A.GPX": gpx(), "run.xml": fcd(), "city.net.xml": "<net/>"}.items():
+        (tmp_path / name).write_text(text)
+    assert read_trips([tmp_path], FRAME, NEAR)[1].sources == ["A.GPX", "run.xml"]

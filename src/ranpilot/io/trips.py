@@ -33,6 +33,7 @@ def read_trips(
     crs: str | None = None,
     net_offset_m: Sequence[float] = (),
     column: Mapping[str, str] = {},
+    positions: Mapping[str, str] = {},
     where: Mapping[str, str] = {},
     time: str | None = None,
 ) -> tuple[list[Trip], DataNotes]:
@@ -46,11 +47,17 @@ def read_trips(
         The `netOffset` of the SUMO network, which floating-car data in metres has had added.
     column, where, time
         As in `read_table`.
+    positions
+        As `column`, but a header that a table lacks is no error.
     """
-    notes, trips = DataNotes(), []
+    notes, trips, any_network = DataNotes(), [], False
     for source in _each_source(sources):
         content = b"" if isinstance(source, pd.DataFrame) else read_bytes(source, source.name)
-        own_crs = crs
+        own_crs, in_metres = crs, False
+        if (where or column or time) and (_XML_START.match(content) or _CAB_LINE.match(content)):
+            raise InputError(
+                f"--where, --column and --time are for tables, and {source.name} is none. Leave them out."
+            )
         if _XML_START.match(content):
             table, in_metres = _read_xml(content, source.name)
             own_crs = _place_network(table, frame, crs, near, net_offset_m) if in_metres else WGS84
@@ -58,9 +65,16 @@ def read_trips(
             table, own_crs = _read_cab(content, source.name), WGS84
         else:
             wanted = ("vehicle", "time", *POSITION_COLUMNS)
-            table = read_table(source, column=column, where=where, time=time, wanted=wanted)
+            table = read_table(
+                source, column=column, where=where, time=time, wanted=wanted, remembered=positions
+            )
+        any_network |= in_metres
         trips += _trips_of(table, frame, own_crs, near)
         _add_notes(notes, table.notes)
+    if net_offset_m and not any_network:
+        raise InputError(
+            f"--net-offset-m is for SUMO's XML in metres, and {notes.sources[0]} is none. Leave it out."
+        )
     if not trips:
         counts = "; ".join(f"{count:,} {reason}" for reason, count in notes.dropped.items())
         raise InputError(
@@ -88,8 +102,14 @@ def _each_source(sources: Sequence[Source]) -> Iterator[Path | pd.DataFrame]:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Return a folder's GPX tracks or, if it has none, its tables and cab files."""
-    return sorted(folder.rglob("[!.]*.gpx")) or table_files(folder)
+    """Return a folder's GPX tracks and floating-car data or, if it has none, its tables and cab files."""
+    files = [file for file in sorted(folder.rglob("[!.]*")) if file.is_file()]
+    return [file for file in files if _holds_tracks(file)] or table_files(folder)
+
+
+def _holds_tracks(file: Path) -> bool:
+    name = file.name.lower().removesuffix(".gz")
+    return name.endswith(".gpx") or (name.endswith(".xml") and b"<fcd-export" in read_bytes(file, file.name))
 
 
 def _trips_of(table: Table, frame: Frame, crs: str | None, near: Bounds) -> list[Trip]:

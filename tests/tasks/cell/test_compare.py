@@ -226,3 +226,46 @@ def test_reproduce_gives_the_table_and_the_figures(tmp_path):
     handovers = {name: [figures["eq12_handovers"] for figures in by_speed[name]] for name in by_speed}
     assert handovers["longest-dwell"][0] < handovers["longest-dwell"][-1]
     assert sum(handovers["longest-dwell"]) < sum(handovers["max-rssi-sticky"])
+
+
+def test_two_files_may_use_the_same_vehicle_names(reports):
+    drives = build_study([reports, reports.assign(cell="B" + reports["cell"])], CellSettings()).drives
+    assert len(drives) == 24
+    assert np.diff(drives.channel.list_starts).max() <= 9
+
+
+def test_reports_without_positions_train_a_ranker_that_reads_none(reports, tmp_path):
+    signal = reports[["vehicle", "time", "cell", "rsrp_dbm", "serving"]]
+    found = ranpilot.compare("cell", signal, keep="learned", effort="quick")
+    found.save(tmp_path / "run")
+    assert set(found.findings.policies) == {"max-rssi", "a3", "learned", "oracle"}
+    answers = found.model.decide(signal)
+    assert not answers["fallback"].any()
+    assert answers.equals(found.model.decide(reports))
+
+
+SITES = pd.DataFrame({"a": [1000.0, 1200.0], "b": 1000.0, "pole": ["west", "east"]})
+TRIPS = pd.DataFrame({"time": np.arange(3600), "x_m": 1000 + np.arange(3600) % 2, "y_m": 990.0})
+
+
+def test_a_column_name_goes_to_the_file_that_has_it_and_few_hours_still_give_many_trips():
+    column = {"x_m": "a", "y_m": "b", "site": "pole"}
+    drives = build_study([], CellSettings(sites=SITES, trips=(TRIPS,), column=column, max_hours=0.1)).drives
+    assert drives.cell_names.tolist() == ["west", "east"]
+    assert len(drives) >= 9
+    assert drives.notes.rows_used == pytest.approx(360, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"where": {"a": "1"}}, "--where is for --trips"),
+        ({"column": {"height_m": "high"}}, "neither --sites nor --trips"),
+        ({"trips": TRIPS, "duration_s": 20}, "--duration-s is for generated trips"),
+        ({"trips": TRIPS, "sites": TRIPS[:1], "vehicles": 5}, "--vehicles counts generated trips"),
+        ({"trips": TRIPS, "sites": TRIPS[:1], "net_offset_m": "1,2"}, "--net-offset-m is for SUMO"),
+    ],
+)
+def test_an_option_without_effect_is_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        ranpilot.compare("cell", **options)

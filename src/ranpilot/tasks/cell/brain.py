@@ -48,6 +48,7 @@ class Knobs(NamedTuple):
     memory_eagerness: float = 0.0
     memory_error: float = 1.0
     memory_scale: float = 1.0
+    reads_position: float = 1.0
 
 
 class Brain(NamedTuple):

@@ -13,7 +13,7 @@ from ranpilot.city.trips import LONGEST_GAP_S
 from ranpilot.core.arrays import Array, Floats, Ints
 from ranpilot.core.errors import InputError
 from ranpilot.core.notes import DataNotes
-from ranpilot.core.settings import Source, flag
+from ranpilot.core.settings import Source
 from ranpilot.io.city_files import crs_option
 from ranpilot.io.positions import POSITION_COLUMNS, read_positions
 from ranpilot.io.site_files import read_sites
@@ -35,7 +35,7 @@ _COLUMNS = (
     *(f"cell_{name}" for name in POSITION_COLUMNS),
 )
 _SIMULATOR_OPTIONS = (
-    *("trips", "net_offset_m", "vehicles", "duration_s", "speed_kmh", "buildings", "streets"),
+    *("trips", "net_offset_m", "vehicles", "duration_s", "speed_kmh", "buildings", "streets", "height_field"),
     *("measurement_error_db", "position_error_m", "blockers_per_min"),
 )
 _MOST_STEPS_A_TRIP = 10_000
@@ -45,6 +45,8 @@ _GAP_IN_INTERVALS, _SHORTEST_GAP_S = 10, 2.0
 def simulate(files: Sequence[Source], settings: SceneSettings) -> pd.DataFrame:
     """Return the reports of vehicles under a usual A3 setting: filter coefficient 4, 3 dB and 320 ms."""
     refuse_files(files, "simulate")
+    settings.refuse(("radius_m",), "is for the paper's policies, and these reports are made under A3")
+    refuse_duration(settings)
     city, trips, notes = load_scene(settings)
     drives = simulate_drives(city, trips, settings, notes)
     rows = drives.reports(
@@ -60,16 +62,20 @@ def refuse_files(files: Sequence[Source], verb: str) -> None:
         raise InputError(f"{verb} cell takes its files through options. Name them with --sites and --trips.")
 
 
+def refuse_duration(settings: SceneSettings) -> None:
+    """Refuse a length for trips that are recorded."""
+    if settings.trips:
+        settings.refuse(("duration_s",), "is for generated trips; for --trips there is --max-hours")
+
+
 def read_reports(files: Sequence[Source], settings: SceneSettings) -> Drives:
     """Return the drives of a table of reports. Its RSRP stands for the truth, and a cell without a row is unheard."""
-    if unused := [name for name in _SIMULATOR_OPTIONS if name in settings.given()]:
-        raise InputError(
-            f"{flag(unused[0])} is for the simulator, and a table of reports is given. Leave one out."
-        )
+    unused = (*_SIMULATOR_OPTIONS, *(["channel"] if settings.channel == "map" else []))
+    settings.refuse(unused, "is for the simulator, and a table of reports is given")
     remembered = settings.remembered.column if settings.remembered else {}
     table = read_table(
         files,
-        column=settings.column,
+        column={ours: theirs for ours, theirs in settings.column.items() if ours != "site"},
         where=settings.where,
         time=settings.time,
         wanted=_COLUMNS,
@@ -83,17 +89,21 @@ def read_reports(files: Sequence[Source], settings: SceneSettings) -> Drives:
     if table.find("vehicle"):
         table = table.keep(table.text("vehicle") != "", "no vehicle")
     if not len(table.frame):
+        blanked = "".join(f" ({count:,} cells: {reason})" for reason, count in table.notes.blanked.items())
         raise InputError(
-            f"No row of {table.notes.sources[0]} has a vehicle, a time, a cell and an RSRP. Fill them in."
+            f"No row of {table.notes.sources[0]} has a vehicle, a time, a cell and an RSRP in dBm{blanked}. "
+            "Fill them in."
         )
-    xy_m, frame = read_positions(table, None, crs_option(settings.crs))
+    if _has_positions(table):
+        xy_m, frame = read_positions(table, None, crs_option(settings.crs))
+    else:
+        settings.refuse(("sites", "crs"), "is of no use with reports that do not place the vehicle")
+        xy_m, frame = np.full((len(table.frame), 2), np.nan), Frame()
     geographic = frame.epsg is not None and bool(table.find("lat") and table.find("lon"))
 
-    labels = (
-        table.text("vehicle")
-        if table.find("vehicle")
-        else np.array(table.notes.sources, object)[table.source]
-    )
+    labels = np.array(table.notes.sources, object)[table.source]
+    if table.find("vehicle"):  # as in `predict`, each file starts new links
+        labels = table.text("vehicle") + (" of " + labels if len(table.notes.sources) > 1 else "")
     (vehicle, vehicles), (cell, names) = (
         pd.factorize(part, sort=True) for part in (labels, table.text("cell"))
     )
@@ -155,6 +165,10 @@ def read_reports(files: Sequence[Source], settings: SceneSettings) -> Drives:
     return surveyed(drives)
 
 
+def _has_positions(table: Table) -> bool:
+    return any(table.find(name) and not np.isnan(table.numbers(name)).all() for name in POSITION_COLUMNS)
+
+
 def _changes(rows: Ints, *columns: Array) -> Array:
     """Mark where any column differs from one of the rows to the next."""
     return np.any([np.diff(column[rows]) != 0 for column in columns], axis=0)
@@ -180,7 +194,7 @@ def _cut(
             f"No vehicle of {notes.sources[0]} has two reports within {LONGEST_GAP_S:g} s, so nothing can be "
             "replayed. Check the vehicle column and the unit of time."
         )
-    piece_s, trips = piece_length_s([float(np.ptp(time_s[trip])) for trip in whole], notes), []
+    piece_s, trips = piece_length_s([float(np.ptp(time_s[trip])) for trip in whole], settings, notes), []
     for trip in whole:
         n_pieces = max(float(np.ptp(time_s[trip])) / piece_s, len(trip) / _MOST_STEPS_A_TRIP)
         trips += np.array_split(trip, min(int(np.ceil(n_pieces)), len(trip) // 2))
@@ -199,12 +213,12 @@ def _cell_positions(table: Table, cell: Ints, names: Array, frame: Frame, settin
     cell_m, crs = np.full((len(names), 2), np.nan), crs_option(settings.crs)
     axes = METRES if frame.epsg is None or not table.find("cell_lat") else DEGREES
     if settings.sites is not None:
-        sites = read_sites(settings.sites, frame, crs)[0]
+        sites = read_sites(settings.sites, frame, crs, column=settings.column)[0]
         site = pd.Index(sites.names).get_indexer(names)
         if (site < 0).all():
             raise InputError(
                 f"No cell of the reports, such as {names[0]!r}, is among --sites, whose first is {sites.names[0]!r}. "
-                "Give the sites a column named site that holds the reports' names."
+                "Name the sites' column that holds the reports' names with --column site=THEIRS."
             )
         cell_m[site >= 0] = sites.xy_m[site[site >= 0]]
     elif all(table.find(f"cell_{axis}") for axis in axes):
@@ -223,7 +237,7 @@ def _cell_positions(table: Table, cell: Ints, names: Array, frame: Frame, settin
 def locate_cells(drives: Drives, trips: Ints) -> Drives:
     """Put each cell of unknown position where some trips heard it best: at their power-weighted mean position."""
     unknown = np.isnan(drives.cell_position[:, 0])
-    if not unknown.any():
+    if not (unknown.any() and drives.placed):
         return drives
     steps = np.concatenate([np.arange(drives.starts[trip], drives.starts[trip + 1]) for trip in trips])
     steps = steps[np.isfinite(drives.position[steps, 0])]

@@ -43,7 +43,7 @@ def arrive(brain: Brain, state: Floats, time_s: float, place: Floats, serving_ke
     Where no cell is marked as serving, the policy's last decision stands.
     """
     elapsed_s = track_time(state, time_s)
-    if brain.kind != A3:
+    if brain.kind != A3 and brain.knobs.reads_position:
         track_motion(state, elapsed_s, place[0], place[1], place[2])
     if serving_key != NO_KEY:
         state[SERVING] = serving_key
@@ -92,7 +92,7 @@ def decide(brain: Brain, desk: Desk, state: Floats, n: int, elapsed_s: float) ->
             serving = n - 1
         track_cells(state, elapsed_s, report, n, 2 ** (-knobs.filter_coefficient / 4))
         usual = _USUAL_SNR_DB[0] < report[0, RSRP] - knobs.noise_dbm < _USUAL_SNR_DB[1]
-        fallback = brain.kind == RANKER and not (usual and state[PLACED] == 1)
+        fallback = brain.kind == RANKER and not (usual and (state[PLACED] == 1 or not knobs.reads_position))
         if brain.kind == A3 or fallback:
             row, reason = event_a3(knobs, report, n, serving, elapsed_s)
         else:

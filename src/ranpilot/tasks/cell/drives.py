@@ -65,6 +65,11 @@ class Drives:
         return round(float(to_db(self.channel.noise_mw)), 2)
 
     @cached_property
+    def placed(self) -> bool:
+        """Whether any report gives the vehicle's position."""
+        return bool(np.isfinite(self.position).any())
+
+    @cached_property
     def by_key(self) -> Ints:
         """The cells in the order of their keys, which is that of `known_cells`."""
         return np.argsort(self.trace.keys)

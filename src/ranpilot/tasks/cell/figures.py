@@ -40,15 +40,16 @@ def trade_off_section(curves: Curves, scores: Mapping[str, Score], *, shared: bo
     caption = (
         "Up and to the left is better. The rankers vary their margin, and the oracle its price of a handover."
     )
+    beside = _curves(
+        "The paper's policies beside A3",
+        {"a3": curves.points["a3"]} | disks,
+        "throughput_bps",
+        "The radius of the disks runs from 50 to 600 m.",
+    )
     figures: list[Figure] = [
         _curves("Handovers against throughput", close, "throughput_bps", caption),
         _curves("Handovers against outage", close, "outage_share", "Outage is time under −5 dB SINR."),
-        _curves(
-            "The paper's policies beside A3",
-            {"a3": curves.points["a3"]} | disks,
-            "throughput_bps",
-            "The radius of the disks runs from 50 to 600 m.",
-        ),
+        *([beside] if disks else []),
         Table(
             title="A3 settings that trade best",
             header=("Filter", "Hysteresis, dB", "Time to trigger, ms", _HANDOVERS, "Mbit/s", "Outage, %"),

@@ -74,6 +74,7 @@ class Trainer:
         policy = policy.designed(
             noise_dbm=drives.noise_dbm, interference_db=float(to_db(drives.channel.leak_lin))
         )
+        policy = policy if drives.placed else policy.designed(reads_position=0)
         plan = by_effort(
             self.effort,
             _Plan(n_steps=100_000, n_rows=200_000, n_passes=1_000_000, hidden=(32, 16)),

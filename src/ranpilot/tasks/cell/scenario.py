@@ -18,6 +18,8 @@ from ranpilot.core.notes import DataNotes
 from ranpilot.core.parallel import run_all
 from ranpilot.core.random import seed_for, stream
 from ranpilot.io.city_files import crs_option, load_city
+from ranpilot.io.names import find_header
+from ranpilot.io.positions import POSITION_COLUMNS
 from ranpilot.io.trips import read_trips
 from ranpilot.radio import tr38901
 from ranpilot.radio.units import from_db, noise_dbm, to_db
@@ -33,6 +35,7 @@ VEHICLE_HEIGHT_M = 1.8
 _SITE_DEFAULTS = {"height_m": 10.0, "power_dbm": 30.0, "carrier_hz": 28e9}
 _BEAM_GAIN_DB, _NOISE_FIGURE_DB, _INTERFERENCE_DB = 26.0, 9.0, -20.0
 _CRUISE_KMH = 40.0
+_TRIP_COLUMNS = ("vehicle", "time", "speed_mps")
 _POSITION_MEMORY_S = 30.0
 _BLOCKING_S = (1.0, 3.0)
 _PIXEL_M, _CELLS_A_PIXEL, _MOST_PIXELS = 2.0, 32, 1_000_000
@@ -48,11 +51,17 @@ def load_scene(
         raise InputError(
             "--trips needs cells to drive among. Give --sites, or --streets to place poles along."
         )
-    city = load_city(settings, "street", merge_sites=True, column=_site_columns(settings))
+    if settings.trips:
+        settings.refuse(("vehicles",), "counts generated trips; for --trips there is --max-hours")
+    else:
+        settings.refuse(("where", "time", "net_offset_m"), "is for --trips, and there are none")
+    column = {ours: theirs for ours, theirs in settings.column.items() if ours not in _TRIP_COLUMNS}
+    city = load_city(settings, "street", merge_sites=True, column=column)
     if settings.channel == "map" and not len(city.buildings):
         raise InputError("--channel map finds paths round buildings, and there are none. Give --buildings.")
     settings = settings if trip_seed is None else replace(settings, seed=trip_seed)
     trips, notes = _recorded(city, settings) if settings.trips else _generated(city, settings)
+    _check_columns(settings, city.notes, notes)
     notes.simulated = True
     notes.sources = list(dict.fromkeys([*notes.sources, *city.notes.sources]))
     notes.matches = city.notes.matches | notes.matches
@@ -61,10 +70,14 @@ def load_scene(
     return city, trips, notes
 
 
-def _site_columns(settings: SceneSettings) -> dict[str, str]:
-    """`--column` speaks of the trips, except for names that only sites have."""
-    own = ("site", *_SITE_DEFAULTS)
-    return {ours: theirs for ours, theirs in settings.column.items() if ours in own or not settings.trips}
+def _check_columns(settings: SceneSettings, *read: DataNotes) -> None:
+    """Refuse a `--column` that fits neither file. Each applies to the sites or trips that have its header."""
+    for ours, theirs in settings.column.items():
+        checked = bool(settings.trips) and ours in _TRIP_COLUMNS
+        if not (
+            checked or ours == theirs or any(find_header(theirs, [*notes.matches.values()]) for notes in read)
+        ):
+            raise InputError(f"--column {ours}={theirs} names a column that neither --sites nor --trips has.")
 
 
 def _generated(city: City, settings: SceneSettings) -> tuple[list[Trip], DataNotes]:
@@ -85,14 +98,14 @@ def _generated(city: City, settings: SceneSettings) -> tuple[list[Trip], DataNot
 
 
 def _recorded(city: City, settings: SceneSettings) -> tuple[list[Trip], DataNotes]:
-    sites_only = _site_columns(settings)
     whole, notes = read_trips(
         settings.trips,
         city.frame,
         city.bounds,
         crs=crs_option(settings.crs),
         net_offset_m=settings.net_offset_m,
-        column={ours: theirs for ours, theirs in settings.column.items() if ours not in sites_only},
+        column={ours: theirs for ours, theirs in settings.column.items() if ours in _TRIP_COLUMNS},
+        positions={ours: theirs for ours, theirs in settings.column.items() if ours in POSITION_COLUMNS},
         where=settings.where,
         time=settings.time,
     )
@@ -112,19 +125,22 @@ def _recorded(city: City, settings: SceneSettings) -> tuple[list[Trip], DataNote
             f"The trips are outside coverage: the nearest comes within {nearest_m:,.0f} m of a site, and a cell "
             f"reaches {REACH_M:g} m. Check that --trips and --sites show the same place."
         )
-    longest_s = piece_length_s([trip.duration_s for trip in covered], notes)
+    longest_s = piece_length_s([trip.duration_s for trip in covered], settings, notes)
     trips = [piece for trip in covered for piece in trip.pieces(longest_s) if piece.duration_s >= STEP_S]
     if not trips:
         raise InputError("At this --speed-kmh no trip lasts a tenth of a second. Leave the option out.")
     kept = sample_hours([trip.duration_s for trip in trips], settings, notes)
+    n_fixes = np.array([len(trip.time_s) for trip in trips])
+    notes.drop("beyond --max-hours", round(notes.rows_used * (1 - n_fixes[kept].sum() / n_fixes.sum())))
     return [trips[index] for index in kept], notes
 
 
-def piece_length_s(durations_s: Sequence[float] | Floats, notes: DataNotes) -> float:
+def piece_length_s(durations_s: Sequence[float] | Floats, settings: SceneSettings, notes: DataNotes) -> float:
     """Return the longest that a trip may be; shorter where there would be too few trips to hold some out."""
-    longest_s = LONGEST_TRIP_S
+    longest_s = 3600 * settings.max_hours / FEWEST_TRIPS
     if len(durations_s) < FEWEST_TRIPS:
-        longest_s = float(np.clip(np.sum(durations_s) / (2 * FEWEST_TRIPS), SHORTEST_TRIP_S, LONGEST_TRIP_S))
+        longest_s = min(longest_s, float(np.sum(durations_s)) / (2 * FEWEST_TRIPS))
+    longest_s = float(np.clip(longest_s, SHORTEST_TRIP_S, LONGEST_TRIP_S))
     if np.max(durations_s) > longest_s:
         notes.remarks.append(
             f"Longer trips are cut into stretches of at most {longest_s:.0f} s, which count as trips."

@@ -22,7 +22,7 @@ from ranpilot.evaluate.splits import hold_out
 from ranpilot.tasks.cell import figures, metrics, train
 from ranpilot.tasks.cell.ann import paper_ann
 from ranpilot.tasks.cell.curves import Curves, trade_offs
-from ranpilot.tasks.cell.data import locate_cells, read_reports
+from ranpilot.tasks.cell.data import locate_cells, read_reports, refuse_duration
 from ranpilot.tasks.cell.drives import Drives
 from ranpilot.tasks.cell.equations import paper_figures
 from ranpilot.tasks.cell.learning import Trainer
@@ -42,6 +42,7 @@ def build_study(files: Sequence[Source], settings: CellSettings) -> "CellStudy":
     """Return the study of the given reports, or of the simulator without any."""
     if files:
         return CellStudy(read_reports(files, settings), settings)
+    refuse_duration(settings)
     city, trips, notes = load_scene(settings)
     return CellStudy(simulate_drives(city, trips, settings, notes), settings)
 
@@ -89,7 +90,7 @@ class CellStudy(LoopStudy):
         def rule(name: str, summary: str, policy: Policy) -> Recipe:
             return recipe(name, "rule", summary, lambda _: policy)
 
-        return [
+        recipes = [
             rule(
                 "max-rssi",
                 "The strongest cell of every report.",
@@ -141,6 +142,15 @@ class CellStudy(LoopStudy):
                 lambda _: Oracle(),
             ),
         ]
+        if drives.placed:
+            return recipes
+        by_signal = recipe(
+            "learned",
+            "learned",
+            "Ranks the strongest cells by the rate to come, from their signal alone.",
+            lambda units: self._ranker(units, remembering=False),
+        )
+        return [*(rule for rule in recipes if rule.name in ("max-rssi", "a3")), by_signal, recipes[-1]]
 
     def _a3(self, units: Ints) -> tuple[CellPolicy, list[CellPolicy]]:
         return self._once(
@@ -208,6 +218,8 @@ class CellStudy(LoopStudy):
 
     def details(self, trial: Trial) -> Mapping[str, Any]:
         """Return the paper's equations for one policy, at the scored trips' mean speed."""
+        if not self.drives.placed:
+            return {}
         speed_mps = self._once("speed", trial.units, lambda: self.drives.mean_speed_mps(trial.units))
         latency_s, radius_m = self.settings.interruption_s, self.settings.disk_radius_m
         return {
@@ -238,7 +250,7 @@ class CellStudy(LoopStudy):
         return [
             figures.trade_off_section(self._curves(trials), scores, shared=self.settings.share_cells),
             figures.trip_section(self.drives, shown, policy, trials[shown]),
-            figures.equations_section(scores),
+            *([figures.equations_section(scores)] if self.drives.placed else []),
         ]
 
 
@@ -258,6 +270,11 @@ def _caveats(drives: Drives, settings: CellSettings) -> list[str]:
             f"Rates are estimated from the reported RSRP, with noise at {drives.noise_dbm:g} dBm (--noise-dbm) over "
             f"{settings.bandwidth_hz / 1e6:g} MHz, and {cost}. A cell without a row counts as unheard."
         ]
+    if not drives.placed:
+        caveats.append(
+            "The reports give no position (lat and lon, or x_m and y_m), so the paper's policies cannot run, and "
+            "learned has neither geometry nor route memory."
+        )
     if settings.share_cells:
         caveats.append("Vehicles share their cells. No policy knows the load, the oracle included.")
     unheard = float((drives.trace.cells[:, 0] < 0).mean())

@@ -141,7 +141,8 @@ def build_world(settings: CellSettings, n_links: int, seed: int) -> CellWorld:
 
     The seed draws the trips and the channel. The city is that of `settings.seed`.
     """
-    city, trips, notes = load_scene(replace(settings, vehicles=n_links, max_hours=500), trip_seed=seed)
+    scene = settings if settings.trips else replace(settings, vehicles=n_links)
+    city, trips, notes = load_scene(replace(scene, max_hours=500), trip_seed=seed)
     chosen = np.resize(np.random.default_rng(seed).permutation(len(trips)), n_links)
     drives = simulate_drives(city, [trips[index] for index in chosen], replace(settings, seed=seed), notes)
     return CellWorld(drives, np.arange(n_links), shared=settings.share_cells)
