@@ -4,6 +4,7 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lightgbm import LGBMRegressor
 from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
@@ -27,7 +28,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from ranpilot.core.errors import ModelError
-from ranpilot.learn.boosting import boosted_classifier, boosted_regressor
+from ranpilot.learn.boosting import boosted_classifier
 from ranpilot.learn.caps import Capped
 from ranpilot.learn.export import outputs_of, to_onnx
 from ranpilot.learn.mlp import MlpClassifier, MlpRegressor
@@ -110,9 +111,9 @@ def test_a_regressor_keeps_its_values(name, outputs):
 @pytest.mark.parametrize(
     "estimator",
     [
-        boosted_regressor(0, n_estimators=20, objective="l1"),
-        boosted_regressor(0, n_estimators=5, objective="poisson"),
-        boosted_regressor(0, n_estimators=3, min_child_samples=1000),
+        LGBMRegressor(n_jobs=1, verbose=-1, n_estimators=20, objective="l1"),
+        LGBMRegressor(n_jobs=1, verbose=-1, n_estimators=5, objective="poisson"),
+        LGBMRegressor(n_jobs=1, verbose=-1, n_estimators=3, min_child_samples=1000),
         RandomForestClassifier(5),
         make_pipeline(SimpleImputer(), SVC()),
     ],

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from ranpilot.core.figures import Bars, Lines, Map, Matrix, Points, Raster, Series
-from ranpilot.report.drawing import NARROW, save_png, svg
-from ranpilot.report.sheet import numeric_scale, shorten, text_width
+from ranpilot.report.drawing import NARROW, svg
+from ranpilot.report.maps import draw_map
+from ranpilot.report.sheet import Sheet, numeric_scale, shorten, text_width
 
 NAN = float("nan")
 AXES = {"title": "", "x_label": "x", "y_label": "y"}
@@ -60,7 +61,9 @@ def test_north_is_up_and_the_scale_bar_is_true(tmp_path):
     raster = Raster(
         values=np.array([[0], [1]]), bounds=(0, 0, 1000, 1000), label="", classes=["south", "north"]
     )
-    save_png(Map(title="", raster=raster), tmp_path / "map.png")
+    sheet = Sheet(NARROW)
+    draw_map(sheet, Map(title="", raster=raster))
+    sheet.finish().savefig(tmp_path / "map.png", dpi=144)
     pixels = imread(tmp_path / "map.png")[..., :3]
     middle = pixels[:, pixels.shape[1] // 2]
     blue_rows, orange_rows = (np.flatnonzero(sign * (middle[:, 2] - middle[:, 0]) > 0.4) for sign in (1, -1))

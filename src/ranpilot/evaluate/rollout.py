@@ -1,7 +1,7 @@
-"""What closed loops share: rolling a policy out over links, tuning it, and driving a user's policy."""
+"""What closed loops share: rolling a policy out over links, and driving a user's policy."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,6 @@ from ranpilot.core.parallel import run_all
 from ranpilot.core.policy import Policy
 from ranpilot.core.study import Recipe, Study, World
 from ranpilot.evaluate.own import OwnPolicy, blaming, fresh
-from ranpilot.evaluate.trials import values_on
-from ranpilot.evaluate.tuning import best
 
 
 class LoopStudy(Study):
@@ -36,12 +34,6 @@ class LoopStudy(Study):
             with blaming(policy.name):
                 return drive(world, fresh(policy.own))
         return in_pieces(lambda piece: self.roll(policy, piece), units, self.units_per_piece)
-
-    def tune(
-        self, candidates: Sequence[Policy], units: Ints, merit: Callable[[Mapping[str, float]], float]
-    ) -> Policy:
-        """Return the candidate whose metrics on some training units have the highest merit."""
-        return best(candidates, lambda policy: merit(values_on(self, policy, units)))
 
     def adopt(self, name: str, own: Any) -> Recipe:
         """Take an object with `decide(observation)`, and optionally `reset(n_links)` and `fit(world)`."""

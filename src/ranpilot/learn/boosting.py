@@ -10,8 +10,3 @@ _REPEATABLE: dict[str, Any] = {"n_jobs": 1, "deterministic": True, "force_col_wi
 def boosted_classifier(seed: int, **settings: Any) -> lightgbm.LGBMClassifier:
     """Return an unfitted classifier. It grows a tree for each class and round, so keep both few."""
     return lightgbm.LGBMClassifier(random_state=seed, **_REPEATABLE | settings)
-
-
-def boosted_regressor(seed: int, **settings: Any) -> lightgbm.LGBMRegressor:
-    """Return an unfitted regressor; `objective` may be any of LightGBM's, such as "l1" or "quantile"."""
-    return lightgbm.LGBMRegressor(random_state=seed, **_REPEATABLE | settings)

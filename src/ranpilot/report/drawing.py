@@ -1,7 +1,6 @@
-"""Turns one figure into SVG for a page, or into a PNG file."""
+"""Turns one figure into SVG for a page."""
 
 import io
-import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -33,16 +32,6 @@ def svg(figure: Figure, policies: Looks, width: float) -> str:
     return re.sub(r'<g id="[^"]*"', "<g", document[document.index("<svg") :])
 
 
-def save_png(figure: Figure, path: str | os.PathLike[str], policies: Looks | None = None) -> None:
-    """Save a figure under its title. Pass `style.policy_looks(findings)` for the colours of a report."""
-    with _own_settings():
-        sheet = Sheet(WIDE if figure.wide else NARROW)
-        sheet.paragraph(figure.title, size=14)
-        sheet.bottom += 8
-        _draw(sheet, figure, policies or {})
-        sheet.finish(margin=12).savefig(path, format="png", dpi=144, metadata={"Software": None})
-
-
 def _draw(sheet: Sheet, figure: Figure, policies: Looks) -> None:
     match figure:
         case Lines():
@@ -58,7 +47,7 @@ def _draw(sheet: Sheet, figure: Figure, policies: Looks) -> None:
 
 
 @contextmanager
-def _own_settings(salt: str = "") -> Iterator[None]:
+def _own_settings(salt: str) -> Iterator[None]:
     """Keep the user's Matplotlib settings out of our figures, and ours out of theirs."""
     defaults: dict[Any, Any] = {
         key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"

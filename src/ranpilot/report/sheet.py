@@ -172,11 +172,11 @@ class Sheet:
         """Draw a line or markers on the sheet itself."""
         self.figure.add_artist(Line2D(x, y, transform=self._points, **style))
 
-    def paragraph(self, text: str, left: float = 1, *, centred: bool = False, size: float = SIZE) -> None:
+    def paragraph(self, text: str, left: float = 1, *, centred: bool = False) -> None:
         """Add a label of up to two lines below what is there."""
         x, ha = ((left + self.width) / 2, "center") if centred else (left, "left")
-        for line in wrap(text, (self.width - left - 2) * SIZE / size):
-            self.text(x, self.bottom + LINE / 2 + 1, line, ha=ha, color=INK, size=size)
+        for line in wrap(text, self.width - left - 2):
+            self.text(x, self.bottom + LINE / 2 + 1, line, ha=ha, color=INK)
             self.bottom += LINE
 
     def say_empty(self) -> None:
@@ -278,13 +278,13 @@ class Sheet:
         self.label_below(box, scale)
         self.paragraph(label, centred=True)
 
-    def finish(self, margin: float = 0) -> Figure:
+    def finish(self) -> Figure:
         """Fix the height and return the figure."""
-        width, height = self.width + 2 * margin, self.bottom + 4 + 2 * margin
+        width, height = self.width, self.bottom + 4
         self.figure.set_size_inches(width / 72, height / 72)
-        self._to_inches.translate(margin, margin - height).scale(1 / 72, -1 / 72)
+        self._to_inches.translate(0, -height).scale(1 / 72, -1 / 72)
         for axes, (left, top, right, bottom) in self._panels:
-            corner = ((left + margin) / width, 1 - (bottom + margin) / height)
+            corner = (left / width, 1 - bottom / height)
             axes.set_position((*corner, (right - left) / width, (bottom - top) / height))
         return self.figure
 
