@@ -39,7 +39,7 @@ def saved(tmp_path_factory):
 def test_learned_beats_the_rules_and_the_oracle_beats_it(saved):
     result = saved[0]
     loss, airtime = values(result, "packet_loss"), values(result, "subframes_per_byte")
-    assert result.recommended == "learned" and result.findings.rival == "table-olla"
+    assert result.recommended == "learned" and result.findings.rival == "table-olla-capped"
     assert loss["oracle"] < loss["learned"] < min(0.8 * loss["table-olla"], 0.55 * loss["nbla"])
     assert airtime["learned"] < min(airtime["table-olla"], 0.85 * airtime["nbla"])
     assert (
@@ -60,8 +60,18 @@ def test_a_saved_model_beats_nbla_on_a_link_that_it_never_saw_and_under_overload
     )
     overloaded = values(ranpilot.compare("nbiot", load=2, duration_s=60, **options), "goodput_bps")
     assert overloaded["learned"] > overloaded["nbla"]
-    with pytest.raises(InputError, match="--direction"):
+    with pytest.raises(InputError, match="uplink"):
         ranpilot.compare("nbiot", direction="downlink", **options)
+
+
+def test_a_saved_model_and_the_rules_keep_the_same_fixed_tones(saved):
+    options = {"model": saved[1], "effort": "quick", "runs": 2, "duration_s": 200}
+    assert (
+        "6, 3, 1 for every policy"
+        in ranpilot.compare("nbiot", ideal=True, **options).findings.data.remarks[-1]
+    )
+    with pytest.raises(InputError, match="--tones"):
+        ranpilot.compare("nbiot", tones="12,3,1", **options)
 
 
 def test_deciding_imports_nothing_heavy(saved):
@@ -94,6 +104,12 @@ def test_a_users_policy_meets_the_same_cell_and_jobs_change_nothing():
     assert one["learned"].metrics == two["learned"].metrics
 
 
+def test_the_capped_table_relieves_an_overload():
+    study = build_study((), NbiotSettings(load=2, fixed_tones=True, effort="quick"))
+    table, capped = study.tuner.table_olla(), study.tuner.capped_olla()
+    assert study.tuner.values(capped)["goodput_bps"] > 2 * study.tuner.values(table)["goodput_bps"]
+
+
 def test_low_loss_does_not_excuse_airtime_or_dropped_devices():
     study = build_study((), NbiotSettings())
     rival = {"subframes_per_byte": 0.5, "level0_loss": 0.0, "level1_loss": 0.01, "level2_loss": 0.2}
@@ -117,6 +133,22 @@ def test_rows_without_a_device_name_count_singly():
     table = pd.DataFrame({"device": ["a", "a", None, None], "rsrp": [-100, -100, -110, -120]})
     stage = load_stage([table], CellSettings(nrs_power_dbm=30.0))
     assert stage.scoring.coverage.sites[0].tolist() == [130, 140, 150]
+
+
+def test_placeholders_are_dropped_and_each_file_has_its_own_unit():
+    tables = [pd.DataFrame({"rsrp": [-100, 0, 255]}), pd.DataFrame({"rsrp_median": [-1100, -32768, -32768]})]
+    stage = load_stage(tables, CellSettings(nrs_power_dbm=30.0))
+    assert stage.scoring.coverage.sites[0].tolist() == [130, 140]
+    assert stage.notes.dropped == {"no measurement": 2, "impossible RSRP": 2}
+
+
+def test_time_orders_the_stretches():
+    table = pd.DataFrame({"at": np.arange(200), "rsrp": -80 - np.arange(200) / 10})
+    ordered, shuffled = (
+        load_stage([rows], CellSettings(time="at")).scoring.coverage.sites[0]
+        for rows in (table, table.sample(frac=1, random_state=0))
+    )
+    assert ordered.tolist() == shuffled.tolist()
 
 
 def test_the_rome_scan_keeps_each_operators_best_cell(data):
@@ -159,6 +191,13 @@ def test_the_map_gives_each_cell_its_site_and_buildings_add_their_loss():
         ({"coverage": "map", "mix": "1,0,0"}, "--mix"),
         ({"files": pd.DataFrame({"level": [1, 2]})}, "--column rsrp_dbm=THEIRS"),
         ({"files": pd.DataFrame({"rsrp": [-170, -175]})}, "reach"),
+        ({"files": pd.DataFrame({"rsrp": [40, 45]})}, "from -180 to -20"),
+        (
+            {"files": [pd.DataFrame({"sinr": [3]}), pd.DataFrame({"rsrp": [-90]})]},
+            "no row with a measured SINR",
+        ),
+        ({"files": pd.DataFrame({"sinr": [3], "rsrp": [-90]}), "nrs_power_dbm": 20}, "--measure rsrp"),
+        ({"crs": "local"}, "--crs"),
     ],
 )
 def test_impossible_settings_are_refused(options, words):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ranpilot
+from ranpilot.core.findings import Estimate
 from ranpilot.learn.marked_gan import WINDOW
 from ranpilot.tasks.nbiot import metrics, reproduce, train
 from ranpilot.tasks.nbiot.arms import arm_table
@@ -102,6 +103,15 @@ def test_a_change_of_channel_triggers_retraining_that_helps():
     assert [math.isnan(window.correlation) for window in windows] == [True, True, False, False]
     assert [window.retrained for window in windows] == [False, False, False, True]
     assert windows[2].packet_loss > 2 * windows[3].packet_loss
+
+
+def test_a_gain_in_loss_counts_only_over_a_rival_that_loses_packets():
+    def n_reached(rival_loss):
+        found = dict.fromkeys(("throughput_ratio", "delay_ratio", "subframes_ratio"), Estimate(1.0))
+        found |= {"loss_ratio": Estimate(0.0), "packet_loss": Estimate(rival_loss)}
+        return sum(reproduce._claims({"ours": {"nbla": found}}, "ours"))
+
+    assert (n_reached(0.00002), n_reached(0.02)) == (0, 1)
 
 
 def test_reproduce_gives_every_figure_beside_the_published_gains(monkeypatch, tmp_path, check_page):

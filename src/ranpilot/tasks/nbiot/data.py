@@ -31,7 +31,8 @@ MOST_LOSS_DB = 170.0
 MOST_SIMULATED_ROWS = 20_000_000
 _CARRIER_HZ = 900e6
 _MAP_BUILDING_LOSS_DB = 30.0
-_MODEM_RSRP = "rsrp_median"  # modems count tenths of a dBm
+_MODEM_RSRP = "rsrp_median"
+_POSSIBLE = {"SINR": (-60.0, 60.0), "RSRP": (-180.0, -20.0)}  # devices write others for "not measured"
 _N_BLOCKS = 20
 
 
@@ -59,6 +60,9 @@ def load_stage(files: Sequence[Source], settings: CellSettings) -> Stage:
     for name in ("column", "where", "time", "measure", "nrs_power_dbm"):
         if name in given and not files:
             raise InputError(f"{flag(name)} is for a file of measured RSRP or SINR, and none is given.")
+    for name in ("crs", "height_field"):
+        if name in given and set(map_options) <= {"coverage"}:
+            raise InputError(f"{flag(name)} is for the files of a city, and none is given. Leave it out.")
     if files:
         training, scoring, notes = _measured(files, settings)
     elif map_options:
@@ -121,17 +125,27 @@ def _mapped(settings: CellSettings) -> tuple[Coverage, DataNotes]:
 
 
 def _measured(files: Sequence[Source], settings: CellSettings) -> tuple[Coverage, Coverage, DataNotes]:
+    from ranpilot.evaluate.rows import arrange_table
     from ranpilot.io.tables import read_table
 
-    wanted = ("sinr_db", "rsrp_dbm", _MODEM_RSRP, "device", "cell", "lat", "lon", "operator_mnc")
+    wanted = ["sinr_db", "rsrp_dbm", _MODEM_RSRP, "device", "cell", "lat", "lon", "operator_mnc"]
+    wanted += ["time"] if settings.time else []
     table = read_table(files, column=settings.column, where=settings.where, time=settings.time, wanted=wanted)
-    table = table.keep(np.isfinite(_coupling_loss_db(table, settings)[0]), "no measurement")
-    if not len(table.frame):
-        raise InputError(f"{table.notes.sources[0]} has no row with a measured RSRP or SINR.")
-    table = table.keep(
-        _is_strongest(table, _coupling_loss_db(table, settings)[0]), "not the strongest cell there"
-    )
-    loss_db, remark = _coupling_loss_db(table, settings)
+    quantity = _quantity(table, settings)
+    values, remark = _measurements(table, quantity, settings)
+    low, high = _POSSIBLE[quantity]
+    possible = (values >= low) & (values <= high)
+    if len(barren := np.setdiff1d(table.source, table.source[possible])):
+        raise InputError(
+            f"{table.notes.sources[barren[0]]} has no row with a measured {quantity} from {low:g} to {high:g}. "
+            "Check the column's unit, or choose another with --measure or --column."
+        )
+    measured = ~np.isnan(values)
+    table = table.keep(measured, "no measurement").keep(possible[measured], f"impossible {quantity}")
+    sent_db = carrier_budget_db(uplink=settings.uplink) if quantity == "SINR" else settings.nrs_power_dbm
+    loss_db = sent_db - values[possible]
+    strongest = _is_strongest(table, loss_db)
+    table, loss_db = table.keep(strongest, "not the strongest cell there"), loss_db[strongest]
     loss_db = _indoors(loss_db, settings.building_loss_db or 0.0, settings.seed)
     in_reach = loss_db <= MOST_LOSS_DB
     _check_reach(in_reach, "Check the column's unit, --nrs-power-dbm and --building-loss-db.")
@@ -145,6 +159,8 @@ def _measured(files: Sequence[Source], settings: CellSettings) -> tuple[Coverage
         unnamed = np.where(names == "", np.arange(len(names)), -1)  # each such row is a device of its own
         loss_db = _medians(loss_db, _numbered(table.source, unnamed, number_by_appearance(names)))
         notes.remarks.append(f"Each of the {len(loss_db):,} devices counts once, by its median.")
+    elif settings.time:
+        loss_db = loss_db[arrange_table(table, (), "time")[0]]
     if len(loss_db) < _N_BLOCKS:
         notes.remarks.append(
             "There are too few measurements to hold any out; the runs differ only in their draws."
@@ -157,31 +173,42 @@ def _measured(files: Sequence[Source], settings: CellSettings) -> tuple[Coverage
     return Coverage([np.sort(loss_db[~scored])]), Coverage([np.sort(loss_db[scored])]), notes
 
 
-def _coupling_loss_db(table: "Table", settings: CellSettings) -> tuple[Floats, str]:
-    """Return each row's coupling loss, and how it was found."""
+def _quantity(table: "Table", settings: CellSettings) -> str:
+    """Return what places the devices, "SINR" or "RSRP", having checked that the table has it."""
     named = "rsrp" if "rsrp_dbm" in settings.column and "sinr_db" not in settings.column else None
     measure = settings.measure or named or ("sinr" if table.find("sinr_db") else None)
     if measure == "sinr":
-        loss_db = carrier_budget_db(uplink=settings.uplink) - table.numbers(
-            table.need("sinr_db", "measured SINR")
+        table.need("sinr_db", "measured SINR")
+        if "nrs_power_dbm" in settings.given():
+            raise InputError(
+                "--nrs-power-dbm turns RSRP into loss, and the SINR is read here. Add --measure rsrp, or leave "
+                "it out."
+            )
+        return "SINR"
+    if not table.find("rsrp_dbm") and not table.find(_MODEM_RSRP):
+        raise InputError(
+            f"{table.notes.sources[0]} has no column of measured {'RSRP' if measure else 'SINR or RSRP'}. "
+            f"{choices('rsrp', table.written)} Name it with --column rsrp_dbm=THEIRS or --column sinr_db=THEIRS."
         )
-        return loss_db, f"The measured SINR is taken as the {settings.direction} SINR over the whole carrier."
+    return "RSRP"
+
+
+def _measurements(table: "Table", quantity: str, settings: CellSettings) -> tuple[Floats, str]:
+    """Return each row's SINR in dB or RSRP in dBm, and how it becomes a coupling loss."""
+    if quantity == "SINR":
+        remark = f"The measured SINR is taken as the {settings.direction} SINR over the whole carrier."
+        return table.numbers("sinr_db"), remark
     remark = f"Coupling loss is {settings.nrs_power_dbm:g} dBm of reference signal less the measured RSRP"
-    if table.find("rsrp_dbm"):
-        return settings.nrs_power_dbm - table.numbers("rsrp_dbm"), f"{remark}."
-    if table.find(_MODEM_RSRP):
-        rsrp = table.numbers(_MODEM_RSRP)
-        in_tenths = np.sum(rsrp < -250) > np.sum(rsrp >= -250)
-        rsrp_dbm = rsrp / 10 if in_tenths else rsrp
-        rsrp_dbm[(rsrp_dbm < -180) | (rsrp_dbm >= 0)] = np.nan  # what modems write for "not measured"
-        return (
-            settings.nrs_power_dbm - rsrp_dbm,
-            f"{remark} ({_MODEM_RSRP}{', in tenths of a dBm' * bool(in_tenths)}).",
-        )
-    raise InputError(
-        f"{table.notes.sources[0]} has no column of measured {'RSRP' if measure else 'SINR or RSRP'}. "
-        f"{choices('rsrp', table.written)} Name it with --column rsrp_dbm=THEIRS or --column sinr_db=THEIRS."
-    )
+    rsrp = table.numbers("rsrp_dbm") if table.find("rsrp_dbm") else np.full(len(table.frame), np.nan)
+    in_tenths = False
+    for source in np.unique(table.source):
+        rows = table.source == source
+        if np.isnan(rsrp[rows]).all() and table.find(_MODEM_RSRP):
+            rsrp[rows] = table.numbers(_MODEM_RSRP)[rows]
+        tenths = rsrp[rows] / 10
+        if np.sum((tenths > -180) & (tenths < -25)) > np.sum((tenths >= -18) & (tenths < -2)):
+            rsrp[rows], in_tenths = tenths, True
+    return rsrp, f"{remark}{', which was given in tenths of a dBm' * in_tenths}."
 
 
 def _is_strongest(table: "Table", loss_db: Floats) -> Bools:

@@ -22,8 +22,9 @@ SINR_CENTRES_DB = LOWEST_SINR_DB + SINR_BIN_DB * (np.arange(N_SINR_BINS) + 0.5)
 METRIC = {metric.key: metric for metric in metrics.METRICS}
 _IN_TABLES_ONLY = (
     "nbla-tuned",
-    "table-olla-capped",
     "nanis",
+    "table-olla",
+    "table-olla-capped",
     "paper-bandit",
     "paper-smartcon-plain",
     "paper-gan-ddqn",
@@ -40,10 +41,11 @@ def describe(scenario: Scenario) -> str:
     tones = ", ".join(map(str, settings.level_tones))
     choosers = "policies that cannot choose them" if settings.chooses_tones else "every policy"
     kind = "an ideal carrier" if settings.ideal else "a carrier with its control channel"
+    widths = f" Tones by coverage level are {tones} for {choosers}." if settings.uplink else ""
     return (
-        f"Each run lasts {settings.duration_s:,g} s, with {settings.devices:,} devices on {kind}. Each device has "
-        f"one {settings.direction} packet of {sizes} bytes every {scenario.interval_s:,.3g} s on average, due within "
-        f"{settings.deadline_s:g} s. Tones by coverage level are {tones} for {choosers}."
+        f"Each run lasts {settings.duration_s:,.10g} s, with {settings.devices:,} devices on {kind}. Each device has "
+        f"one {settings.direction} packet of {sizes} bytes every {round(scenario.interval_s, 2):,.10g} s "
+        f"on average, due within {settings.deadline_s:g} s.{widths}"
     )
 
 
@@ -58,22 +60,21 @@ def scaled(metric: Metric, values: Any) -> Array:
     return np.asarray(values) * (100 if metric.share else metric.scale)
 
 
-def _drawn(names: Mapping[str, Any]) -> list[str]:
-    """Return few enough policies to tell apart in one picture."""
-    return [name for name in names if len(names) <= _MOST_DRAWN or name not in _IN_TABLES_ONLY]
+def drawn(names: Sequence[str], rival: str) -> list[str]:
+    """Return few enough policies to tell apart in one picture, the rival among them."""
+    few = len(names) <= _MOST_DRAWN
+    return [name for name in names if few or name == rival or name not in _IN_TABLES_ONLY]
 
 
-def levels_section(totals: Mapping[str, Totals]) -> Section:
-    """Return each coverage level's results."""
+def levels_section(totals: Mapping[str, Totals], names: Sequence[str]) -> Section:
+    """Return each coverage level's results: pictures of some policies, and a table of all."""
     by_level = {name: metrics.by_level(sums) for name, sums in totals.items()}
     offered = next(iter(totals.values()))["offered"]
     levels = [level for level in range(N_LEVELS) if offered[level] > 0]
     categories = [f"Level {level}" for level in levels]
 
     def bars(key: str, *extra: Series) -> Figure:
-        series = [
-            Series(name=name, y=scaled(METRIC[key], by_level[name][key][levels])) for name in _drawn(totals)
-        ]
+        series = [Series(name=name, y=scaled(METRIC[key], by_level[name][key][levels])) for name in names]
         label = axis_label(METRIC[key])
         return Bars(
             title=METRIC[key].label, categories=categories, value_label=label, series=[*extra, *series]
@@ -100,7 +101,7 @@ def levels_section(totals: Mapping[str, Totals]) -> Section:
     pictures = [
         *map(bars, _PLOTTED),
         bars("goodput_bps", Series(name="offered", y=load)),
-        delay_figure(totals),
+        delay_figure({name: totals[name] for name in names}),
     ]
     return Section(title="By coverage level", text=[text], figures=[*pictures, table])
 
@@ -118,7 +119,7 @@ def delay_figure(totals: Mapping[str, Totals], title: str = "Distribution of del
             * (1 - metrics.measure(totals[name])["packet_loss"]),
             style="line",
         )
-        for name in _drawn(totals)
+        for name in totals
     ]
     return Lines(
         title=title,
@@ -138,8 +139,8 @@ def choice_figures(totals: Mapping[str, Totals], titles: Sequence[str]) -> list[
         seen = counts.sum(axis=1) >= _LEAST_BLOCKS
         return SINR_CENTRES_DB[seen], counts[seen] @ values / counts[seen].sum(axis=1)
 
-    mcs = {name: curve(name, "i_tbs_by_sinr", np.arange(N_TBS)) for name in _drawn(totals)}
-    doublings = {name: curve(name, "i_rep_by_sinr", np.log2(DOWNLINK_REPETITIONS)) for name in _drawn(totals)}
+    mcs = {name: curve(name, "i_tbs_by_sinr", np.arange(N_TBS)) for name in totals}
+    doublings = {name: curve(name, "i_rep_by_sinr", np.log2(DOWNLINK_REPETITIONS)) for name in totals}
     x_label = "SINR over the whole carrier (dB)"
     return [
         Lines(
@@ -170,7 +171,7 @@ def devices_section(scenario: Scenario, policies: Mapping[str, Grants]) -> Secti
     settings, n_devices = scenario.settings, scenario.settings.devices
     most = int(min(MOST_DEVICES, MOST_DEVICE_SECONDS / settings.duration_s) // settings.cells)
     counts = sorted({min(max(round(factor * n_devices), 1), most) for factor in (0.5, 1, 2, 4)})
-    names = _drawn(policies)
+    names = list(policies)
 
     def run(job: tuple[str, int]) -> Mapping[str, float]:
         crowd = scenario.changed(devices=job[1])

@@ -36,11 +36,15 @@ _RATIOS = {
 _OUTCOMES = [figures.METRIC[key] for key, _ in _RATIOS.values()]
 _GAINS = [
     Metric(
-        key=key, label=f"SmartCon's {word} over this", higher_is_better=key == "throughput_ratio", unit="×"
+        key=key,
+        label=f"SmartCon's {word} ÷ this policy's",
+        higher_is_better=key == "throughput_ratio",
+        unit="×",
     )
     for key, (_, word) in _RATIOS.items()
 ]
 _MAPE = Metric(key="mape", label="MAPE", higher_is_better=False, unit="%", scale=100, main=False)
+_LEAST_LOSS = 0.001  # a rival that loses less has lost a handful of packets, and a ratio to it is chance
 _SUMMARIES = {
     "static": "The paper's standard scheme: MCS 6, never repeated, first come first served.",
     "nanis": "A stand-in for NANIS: each link is fixed once, and the longest blocks go first.",
@@ -246,10 +250,15 @@ def _estimates(outcomes: Mapping[str, Columns], name: str, smartcon: str) -> dic
     return Jackknife.of(pair, run, _summed, measure).estimates([*_GAINS, *_OUTCOMES])
 
 
+def _is_measurable(found: Mapping[str, Estimate], key: str) -> bool:
+    return key != "loss_ratio" or found["packet_loss"].value >= _LEAST_LOSS
+
+
 def _claims(gains: Gains, name: str) -> list[bool]:
     """Say of each published gain whether a SmartCon reaches it."""
     return [
-        found[key].value >= claim if key == "throughput_ratio" else found[key].value <= claim
+        _is_measurable(found, key)
+        and (found[key].value >= claim if key == "throughput_ratio" else found[key].value <= claim)
         for rival, found in gains[name].items()
         for key, claim in PUBLISHED[rival].items()
     ]
@@ -266,18 +275,22 @@ def _verdict(gains: Gains) -> str:
 
 
 def _claims_section(gains: Gains) -> Section:
+    def shown(found: Mapping[str, Estimate], key: str) -> str | None:
+        return _GAINS[0].show(found[key].value) if _is_measurable(found, key) else None
+
     rows: list[list[str | float | None]] = [
         [
             rival,
             _RATIOS[key][1],
             _GAINS[0].show(claim),
-            *(_GAINS[0].show(gains[name][rival][key].value) for name in gains),
+            *(shown(gains[name][rival], key) for name in gains),
         ]
         for rival in gains["paper-smartcon"]
         for key, claim in PUBLISHED[rival].items()
     ]
     table = Table(
         title="SmartCon's figure over its rival's",
+        caption=f"A dash: the rival loses under {_LEAST_LOSS:.1%} of its packets, which leaves no gain to measure.",
         header=["Rival", "Of", "Published", *gains],
         rows=rows,
         wide=True,

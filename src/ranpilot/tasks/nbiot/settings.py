@@ -66,7 +66,9 @@ class CellSettings(CitySettings, ColumnSettings):
                 f"--tones is {_listed(self.tones)}; give three of 1, 3, 6 and 12, such as 6,3,1."
             )
         if self.tones and not self.uplink:
-            raise InputError("--tones is for the uplink: a downlink block always takes all 12 tones.")
+            raise InputError(
+                "--tones, or a --model with fixed tones, is for the uplink: a downlink block takes all 12 tones."
+            )
         if len(self.mix) != 3 or abs(sum(self.mix) - 1) > 0.011:
             raise InputError(f"--mix is {_listed(self.mix)}; give three shares that add up to 1.")
         if len(self.packet_bytes) not in (1, 2) or self.packet_bytes[0] > self.packet_bytes[-1]:

@@ -26,7 +26,8 @@ from ranpilot.tasks.nbiot.scenario import Rollout, Scenario
 from ranpilot.tasks.nbiot.settings import NbiotSettings
 from ranpilot.tasks.nbiot.world import CellWorld
 
-RIVAL = "table-olla"
+YARDSTICK = "table-olla"
+"""The rule that sets how much airtime, and how much loss at each coverage level, a policy may have."""
 _REMEMBERED = ("direction", "fixed_tones", "attempts")
 _AIRTIME_ALLOWANCE = 1.1
 _LEVEL_LOSS_ALLOWANCE = 0.05
@@ -36,9 +37,10 @@ _REPLAY_ROWS = 8000
 def build_study(files: Sequence[Source], settings: NbiotSettings) -> "CellStudy":
     """Return the comparison on the built-in cell, or on one whose devices stand as the files say."""
     for name, value in (settings.remembered.options if settings.remembered else {}).items():
-        if getattr(settings, name) != value:
+        if settings.as_json()[name] != value:
+            shown = ",".join(map(str, value)) if isinstance(value, list) else value
             raise InputError(
-                f"--model was made with {flag(name)} set to {value}, and cannot be scored otherwise."
+                f"--model was made with {flag(name)} set to {shown}, and cannot be scored otherwise."
             )
     return CellStudy(load_stage(files, settings), settings)
 
@@ -53,7 +55,6 @@ class CellStudy(LoopStudy):
 
     metrics = metrics.METRICS
     headline = "packet_loss"
-    rival = RIVAL
     units_per_piece = 1
 
     def __init__(self, stage: Stage, settings: NbiotSettings) -> None:
@@ -74,13 +75,13 @@ class CellStudy(LoopStudy):
         self.data = stage.notes
         self.data.rows_read = self.data.rows_read or len(run) * settings.devices
         self.data.remarks.append(figures.describe(self.scoring))
-        self.roles = Roles(
-            series=("device",), time="time", options={name: getattr(settings, name) for name in _REMEMBERED}
-        )
+        options = {name: getattr(settings, name) for name in _REMEMBERED}
+        if settings.fixed_tones and settings.uplink:
+            options["tones"] = list(settings.level_tones)
+        self.roles = Roles(series=("device",), time="time", options=options)
         self.caveats = (
             "The cell is simulated; measurements, if given, only place its devices. SmartCon, its bandit, NANIS "
             "and GAN-DDQN are reconstructed.",
-            f"{RIVAL} is the fixed rival. With a cap on repetitions it often does better: see {RIVAL}-capped.",
         )
         units = np.arange(self.n_training_units)
         self.tuner = train.Tuner(
@@ -117,7 +118,7 @@ class CellStudy(LoopStudy):
                 "nanis", "rule", tuner.nanis, "Fixes each link by its first report; tunes the control period."
             ),
             recipe(
-                RIVAL,
+                YARDSTICK,
                 "rule",
                 tuner.table_olla,
                 "Looks the report up in a table, with a margin that ACKs steer.",
@@ -214,14 +215,14 @@ class CellStudy(LoopStudy):
         )
 
     def objection(self, name: str, values: Mapping[str, Mapping[str, float]]) -> str | None:
-        """Object to a policy that drops devices which the rival serves, or that takes far more airtime."""
-        own, rival = values[name], values[RIVAL]
+        """Object to a policy that drops devices which the yardstick serves, or that takes far more airtime."""
+        own, usual = values[name], values[YARDSTICK]
         for level, key in reversed(list(enumerate(metrics.LEVEL_LOSS_KEYS))):
-            if rival[key] < 0.5 and own[key] > 1.25 * rival[key] + _LEVEL_LOSS_ALLOWANCE:
-                return f"loses {own[key]:.0%} at coverage level {level}, where {RIVAL} loses {rival[key]:.0%}"
-        airtime = own["subframes_per_byte"] / rival["subframes_per_byte"]
+            if usual[key] < 0.5 and own[key] > 1.25 * usual[key] + _LEVEL_LOSS_ALLOWANCE:
+                return f"loses {own[key]:.0%} at coverage level {level}, where {YARDSTICK} loses {usual[key]:.0%}"
+        airtime = own["subframes_per_byte"] / usual["subframes_per_byte"]
         if airtime > _AIRTIME_ALLOWANCE:
-            return f"takes {airtime - 1:.0%} more subframes for each byte than {RIVAL}"
+            return f"takes {airtime - 1:.0%} more subframes for each byte than {YARDSTICK}"
         return None
 
     def details(self, trial: Trial) -> Mapping[str, Any]:
@@ -235,10 +236,11 @@ class CellStudy(LoopStudy):
     ) -> Sequence[Section]:
         """Return the pictures by coverage level, of the choices made, and against the number of devices."""
         totals = {name: self.tally(trial.outcome) for name, trial in trials.items()}
-        policies = {name: trial.policies[0] for name, trial in trials.items()}
+        drawn = figures.drawn(list(trials), rival)
+        policies = {name: trials[name].policies[0] for name in drawn}
         built_in = {name: policy for name, policy in policies.items() if isinstance(policy, Grants)}
         return [
-            figures.levels_section(totals),
-            figures.choices_section(totals),
+            figures.levels_section(totals, drawn),
+            figures.choices_section({name: totals[name] for name in drawn}),
             figures.devices_section(self.shortened(self.scoring, self.budget_packets / 8), built_in),
         ]

@@ -49,6 +49,7 @@ _OLLA_AXES: Axes = {
     "nack_step_db": (0.05, 0.12, 0.25, 0.5),
     "control_price": (0, 0.5),
 }
+_REACHES_DB = (140, 145, 150, 155, 159, 162, 163, 164, 165, 166, 168)  # the low ones relieve an overload
 NOISE_DEFAULTS = {
     "report_noise_db": 2.0,
     "report_bias_db": 2.0,
@@ -153,7 +154,7 @@ class Tuner:
 
     def capped_olla(self) -> TableOlla:
         """Return the table with a limit on the coupling loss that it tries to reach, and so on its repetitions."""
-        axes: dict[str, Sequence[float]] = {"reach_db": (162, 163, 164, 165, 166, 168)}
+        axes: dict[str, Sequence[float]] = {"reach_db": _REACHES_DB}
         axes |= {name: _OLLA_AXES[name] for name in ("retry_db", "bler_target")}
         return self.climb(_with(self.table_olla(), reach_db=0), axes)
 

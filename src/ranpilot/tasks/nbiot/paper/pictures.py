@@ -132,7 +132,7 @@ def sizes_section(sweeps: Mapping[int, Sweep]) -> Section:
 
     def saving(sinr_db: int, rival: str, name: str) -> str:
         spent = [metrics.measure(sweeps[sinr_db][each][500])["subframes_per_byte"] for each in (rival, name)]
-        return f"{spent[0] / spent[1]:.3g}"
+        return f"{spent[0] / spent[1]:#.3g}"
 
     table = Table(
         title="A rival's subframes over SmartCon's, at 500 bytes",
