@@ -32,6 +32,17 @@ def test_a_policy_that_misses_the_target_is_ruled_out(result):
     assert "misses the BLER target" in result.findings.policies["illa"].objection
 
 
+def test_a_low_bler_is_a_fault_only_where_it_costs_goodput(study_of):
+    olla = {"bler": 0.1, "worst_case_bler": 0.1, "asked_goodput_bps": 20e6}
+
+    def objection(**changes):
+        return study_of().objection("other", {"olla": olla, "other": olla | changes})
+
+    assert objection(bler=0.05, asked_goodput_bps=21e6) is None
+    assert "5% for 10%" in objection(bler=0.05, asked_goodput_bps=19e6)
+    assert "12% for 10%" in objection(bler=0.12, asked_goodput_bps=30e6)
+
+
 def test_no_rule_is_called_sound_where_the_target_is_out_of_reach():
     found = ranpilot.compare("mcs", sinr_db="-12,-8", **RULES)
     assert found.verdict.startswith("No policy is sound")
@@ -186,6 +197,7 @@ def test_an_unreadable_trace_is_refused(tmp_path, content, message):
         ({"fading": "flat", "antennas": 4}, "--antennas has no effect"),
         ({"cqi_trace": "trace.txt", "speed_kmh": 30}, "--speed-kmh has no effect"),
         ({"sinr_from": "map", "sinr_db": "0,5"}, "--sinr-db has no effect"),
+        ({"crs": "local"}, "--crs has no effect"),
         ({"no_history": True}, "--no-history applies to a log"),
         ({"target": "cqi"}, "--target applies to a log"),
     ],

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ranpilot.core.arrays import Columns, take
+from ranpilot.core.arrays import Columns, Floats, take
 from ranpilot.core.figures import Bars, Figure, Lines, Section, Series, Table
 from ranpilot.core.findings import Estimate, Score
 from ranpilot.core.study import Trial
@@ -44,7 +44,7 @@ def sections(
         _gain_bars(cases, shown[1:]),
         _sweep(scenario, {name: trials[name] for name in swept}),
         *_by_speed(cases, shown + oracle),
-        _by_sinr(scenario, links, {name: trials[name] for name in shown + oracle}),
+        *_by_sinr(scenario, links, {name: trials[name] for name in shown + oracle}),
         _edge({name: trials[name] for name in shown + oracle}),
         *(_gain_table(cases, name) for name in challengers),
         _knob_table(cases),
@@ -106,7 +106,7 @@ def _by_speed(cases: CaseScores, names: Sequence[str]) -> list[Figure]:
     return figures
 
 
-def _by_sinr(scenario: Scenario, links: Columns, trials: Mapping[str, Trial]) -> Figure:
+def _by_sinr(scenario: Scenario, links: Columns, trials: Mapping[str, Trial]) -> list[Figure]:
     mean_db = links["mean_db"]
     if scenario.n_stretches:
         trace_db = scenario.channel.trace_db[: 2 * scenario.n_stretches * scenario.n_slots]
@@ -117,20 +117,31 @@ def _by_sinr(scenario: Scenario, links: Columns, trials: Mapping[str, Trial]) ->
     edges_db = np.quantile(mean_db, np.linspace(0, 1, 7)[1:-1])
     band = np.searchsorted(edges_db, mean_db)
     bands = [band == index for index in np.unique(band)]
-    return Lines(
+    centres_db = [mean_db[members].mean() for members in bands]
+
+    def means(name: str, key: str) -> Floats:
+        return np.array([trials[name].outcome[key][members, ASKED].mean() for members in bands])
+
+    goodput = Lines(
         title="Goodput by SINR",
         caption="Links in up to six bands of their mean SINR, with each policy asked for the target.",
         x_label="Mean SINR (dB)",
         y_label=_GOODPUT,
-        series=[
-            Series(
-                name=name,
-                x=[mean_db[members].mean() for members in bands],
-                y=[trial.outcome["goodput_bps"][members, ASKED].mean() / 1e6 for members in bands],
-            )
-            for name, trial in trials.items()
-        ],
+        series=[Series(name=name, x=centres_db, y=means(name, "goodput_bps") / 1e6) for name in trials],
     )
+    bler = Lines(
+        title="BLER by SINR",
+        caption="A policy can lift its weak links' goodput by letting them run over the target.",
+        x_label="Mean SINR (dB)",
+        y_label="First transmissions that fail (%)",
+        series=[
+            Series(name=name, x=centres_db, y=100 * means(name, "failures") / means(name, "blocks"))
+            for name in trials
+            if name != "oracle"
+        ],
+        y_marks=[(100 * scenario.channel.settings.bler_target, "target")],
+    )
+    return [goodput, bler]
 
 
 def _edge(trials: Mapping[str, Trial]) -> Figure:

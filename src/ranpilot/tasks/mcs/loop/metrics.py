@@ -79,10 +79,10 @@ class Scoring:
     def tally(self, outcome: Columns) -> Totals:
         """Return sums of shape (cases, lanes), and a histogram of the links' goodput as asked."""
         member = (outcome["case"] == np.arange(self.n_cases)[:, None]).astype(np.float64)
-        bins = outcome["goodput_bps"][:, ASKED] / self._peak_bps * _EDGE_BINS
+        bins = np.ceil(outcome["goodput_bps"][:, ASKED] / self._peak_bps * _EDGE_BINS)  # 0 holds only 0
         return {name: member @ values for name, values in outcome.items() if name != "case"} | {
             "links": member.sum(axis=1),
-            "histogram": np.bincount(np.minimum(bins, _EDGE_BINS - 1).astype(int), minlength=_EDGE_BINS),
+            "histogram": np.bincount(np.minimum(bins, _EDGE_BINS).astype(int), minlength=_EDGE_BINS + 1),
         }
 
     def measure(self, totals: Totals) -> dict[str, float]:
@@ -116,5 +116,5 @@ class Scoring:
 
     def _edge_bps(self, histogram: Floats) -> float:
         """Return the 5th percentile as the mean of the 3rd to the 7th, as one order statistic has no jackknife."""
-        below = np.concatenate(([0], np.cumsum(histogram))) / histogram.sum()
+        below = np.cumsum(histogram) / histogram.sum()
         return float(np.interp(_EDGE_SHARES, below, np.linspace(0, self._peak_bps, _EDGE_BINS + 1)).mean())

@@ -72,6 +72,8 @@ class LoopSettings(CitySettings, CompareSettings):
             self._refuse((*_CHANNEL, "carrier_hz", *self._city()), "--cqi-trace replaces the channel")
         elif self.sinr_from == "range":
             self._refuse(self._city(), "--sinr-from range uses no city")
+        if self.buildings is None and self.streets is None and self.sites is None:
+            self._refuse(("crs", "height_field"), "no file of a city is given")
         if self.on_map:
             self._refuse(("sinr_db",), "the radio map gives each link's SINR")
         if "diverse" not in self.fading:

@@ -184,11 +184,13 @@ class LinkStudy(LoopStudy):
         return Replay(link=rows.pop("link"), decision=rows.pop("mcs").astype(np.int64), rows=rows)
 
     def objection(self, name: str, values: Mapping[str, Mapping[str, float]]) -> str | None:
-        """Object to a BLER over the target, or under it where the outer loop shows that it can be reached."""
+        """Object to a BLER over the target, or under it at a cost in goodput that the outer loop avoids."""
         target, bler, worst = self.settings.bler_target, values[name]["bler"], values[name]["worst_case_bler"]
         if name == "oracle":
             return None
-        if not min(target, values["olla"]["bler"]) * (1 - TOLERANCE) <= bler <= target * (1 + TOLERANCE):
+        timid = bler < min(target, values["olla"]["bler"]) * (1 - TOLERANCE)
+        wasteful = values[name]["asked_goodput_bps"] < values["olla"]["asked_goodput_bps"]
+        if (timid and wasteful) or not bler <= target * (1 + TOLERANCE):
             return f"misses the BLER target ({100 * bler:.3g}% for {100 * target:g}%)"
         if worst > max(target, values["olla"]["worst_case_bler"]) * (1 + 2 * TOLERANCE):
             return f"misses the BLER target in one case ({100 * worst:.3g}% for {100 * target:g}%)"
@@ -239,9 +241,10 @@ class LinkStudy(LoopStudy):
             source = "a stretch of the trace each, one value a slot"
         elif settings.on_map:
             source = "a mean SINR from the radio map"
+        if not scenario.n_stretches:
+            source += f", in {'each of ' * (len(scenario.cases) > 1)}{', '.join(case.name for case in scenario.cases)}"
         return (
-            f"Scored: {n_scored} links of {scenario.n_slots:,} slots with {source}, "
-            f"in {', '.join(case.name for case in scenario.cases)}. The carrier has "
+            f"Scored: {n_scored} links of {scenario.n_slots:,} slots with {source}. The carrier has "
             f"{settings.bandwidth_hz / 1e6:g} MHz and MCS table {settings.mcs_table}. CQI comes every "
             f"{settings.cqi_period_slots} slots, and feedback {self.channel.carrier.lag} downlink slots late."
         )
