@@ -241,3 +241,9 @@ def test_the_map_answers_where_only_an_obstacle_is_missing(drives, tmp_path):
     answers = ranpilot.predict(tmp_path / "run", rows.assign(obstacle_m=np.nan))
     assert answers["fallback"].all()
     assert loss_db(drives, answers["decision"]).mean() < 0.3
+
+
+def test_the_lookups_list_is_sized_as_it_would_answer_on_new_drives(results):
+    lookup = results["position"].table.loc["position-lookup"]
+    assert lookup["coverage"] > 0.93
+    assert lookup["n_candidates"] < 2

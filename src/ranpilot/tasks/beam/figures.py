@@ -25,6 +25,7 @@ def sweep_section(scores: Mapping[str, Score], beams: BeamData, view: View, prob
         return [
             Series(name=name, x=swept, y=scale * np.asarray(score.details[key])[: len(swept)])
             for name, score in scores.items()
+            if name != "constant"  # it would flatten the others
         ]
 
     figures: list[Figure] = []
@@ -102,6 +103,7 @@ def map_sections(trial: Trial, beams: BeamData, view: View, index: Ints) -> list
     pixels, pixel = np.unique(across * shape[0] + along, return_inverse=True)
     far = low + shape * pixel_m
     west, south = np.minimum(low, 0) - 4 * pixel_m
+    south -= 6 * pixel_m  # room for the scale bar
     east, north = np.maximum(far, 0) + 4 * pixel_m
     site = Points(xy_m=np.zeros((1, 2)), marker="site", labels=["site" if beams.site else "estimated site"])
     best = beams.best[index]

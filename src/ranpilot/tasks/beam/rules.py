@@ -1,5 +1,6 @@
 """Fits the rules: each is a table from a key to a ranking of beams."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -70,7 +71,8 @@ def fit_position_lookup(examples: Examples) -> Constant:
         arrays={"squares": squares.astype(np.int32), "corner_m": corner_m},
         backup=fit_constant(examples),
     )
-    return _filled(rule, examples, key, n_keys=int(squares.max()) + 1)
+    fold_keys = [grid(square_m, fold.train)[1] for fold in examples.folds]
+    return _filled(rule, examples, key, n_keys=int(squares.max()) + 1, fold_keys=fold_keys)
 
 
 def _members(key: Array, n_keys: int) -> csr_array:
@@ -94,13 +96,22 @@ def _rankings(key: Array, n_keys: int, gaps_db: Floats, first: Ints | None) -> I
 
 
 def _filled(
-    rule: Constant, examples: Examples, key: Array, *, n_keys: int, first: Ints | None = None
+    rule: Constant,
+    examples: Examples,
+    key: Array,
+    *,
+    n_keys: int,
+    first: Ints | None = None,
+    fold_keys: Sequence[Array] = (),
 ) -> Constant:
-    """Add the table, and the shortest fixed list that reaches the coverage on the inner folds."""
-    gaps_db, place = examples.gaps_db, np.nan_to_num(key, nan=-1).astype(np.int64)
-    covered = []
-    for fold in examples.folds:
-        beams = _rankings(key[fold.train], n_keys, gaps_db[fold.train], first)[place[fold.test]]
+    """Add the table, and the shortest fixed list that reaches the coverage on the inner folds.
+
+    `fold_keys` holds the keys that a fit on each fold would give, where those depend on the training rows.
+    """
+    gaps_db, covered = examples.gaps_db, []
+    for fold, own in zip(examples.folds, fold_keys or [key] * len(examples.folds), strict=True):
+        place = np.nan_to_num(own[fold.test], nan=-1).astype(np.int64)
+        beams = _rankings(own[fold.train], n_keys, gaps_db[fold.train], first)[place]
         covered.append(np.logical_or.accumulate(gaps_db[fold.test[:, None], beams] <= MARGIN_DB, axis=1))
     n_candidates = 1 + int((np.concatenate(covered).mean(axis=0)[:-1] < COVERAGE).sum())
     return replace(
