@@ -18,16 +18,15 @@ from ranpilot.tasks.cell.policies import CellPolicy
 from ranpilot.tasks.cell.recording import motion_of
 from ranpilot.tasks.cell.train import disk_policy, net_as_onnx
 
-PAPER_ROWS = 48_864
+PAPER_ROWS, PAPER_EPOCHS = 48_864, 1000
 _PAPER: dict[str, Any] = {
     "hidden_layer_sizes": (10,),
     "activation": "tanh",
-    "learning_rate": 0.05,
+    "learning_rate": 0.2,
     "alpha": 0.0,
 }
 _WIDE: dict[str, Any] = {"hidden_layer_sizes": (192, 96), "learning_rate": 0.005, "alpha": 5e-3}
 _N_WAVES = 48
-_MOST_EPOCHS = 300
 _MOVING_MPS = 0.5
 _NEVER = -1e9
 
@@ -96,6 +95,7 @@ class Ann:
         work: float,
         seed: int,
         wide: bool = False,
+        most_epochs: int = 300,
         validation: tuple[Floats, Ints] | None = None,
     ) -> "Ann":
         """Train by Adam on cross-entropy, for about `work` passes of a row through a weight."""
@@ -107,12 +107,12 @@ class Ann:
         )
         design = _WIDE if wide else _PAPER
         ann = cls(
-            MlpClassifier(**design, schedule="cosine", batch_size=256, patience=_MOST_EPOCHS), scaling, waves
+            MlpClassifier(**design, schedule="cosine", batch_size=256, patience=most_epochs), scaling, waves
         )
         features = ann.features(inputs)
         sizes = np.array([features.shape[1], *design["hidden_layer_sizes"], len(np.unique(label))])
         row_work = (sizes[:-1] + 30) @ sizes[1:]  # an activation costs about as much as 30 weights
-        n_epochs = int(np.clip(work / row_work / len(label), 5, _MOST_EPOCHS))
+        n_epochs = int(np.clip(work / row_work / len(label), 5, most_epochs))
         ann.net.set_params(max_epochs=n_epochs, random_state=seed_for(seed, "ann"))
         ann.net.fit(features, label, validation=validation and (ann.features(validation[0]), validation[1]))
         return ann

@@ -17,7 +17,7 @@ from ranpilot.tasks.cell.policies import CellPolicy
 from ranpilot.tasks.cell.reports import RSRP, TAG, blank_report
 
 _HANDOVERS = "Handovers a minute"
-_SHOWN_HANDOVERS = 25
+_SHOWN_HANDOVERS = 12
 _MAP_MARGIN_M = 80.0
 _MOST_DOTS = 1500
 
@@ -55,12 +55,10 @@ def trade_off_section(curves: Curves, scores: Mapping[str, Score], *, shared: bo
             header=("Filter", "Hysteresis, dB", "Time to trigger, ms", _HANDOVERS, "Mbit/s", "Outage, %"),
             rows=[
                 (
-                    *(
-                        f"fc{point['filter_coefficient']}",
-                        point["hysteresis_db"],
-                        point["time_to_trigger_ms"],
-                    ),
-                    *(point["handovers_per_min"], point["throughput_bps"] / 1e6, 100 * point["outage_share"]),
+                    f"fc{point['filter_coefficient']}",
+                    *(point[key] for key in ("hysteresis_db", "time_to_trigger_ms", "handovers_per_min")),
+                    point["throughput_bps"] / 1e6,
+                    100 * point["outage_share"],
                 )
                 for point in reversed(curves.points["a3"])
             ],
@@ -137,14 +135,13 @@ def _reasons(drives: Drives, trip: int, course: Ints, moves: Ints) -> Iterator[F
         before, after = course[loop.SERVED, at - 1 : at + 1].tolist()
         full = bool(course[loop.FULL, at])
         n = loop.fill_report(drives.channel, drives.trace, drives.near(), report, first + at, before, full)
-        level = {int(cell): f"{dbm:.1f}" for cell, dbm in report[:n, [TAG, RSRP]]}
-        cells = [
-            part for cell in (before, after) for part in (drives.cell_names[cell], level.get(cell, "unheard"))
-        ]
+        level = {int(cell): f"{dbm:.0f}".replace("-", "−") for cell, dbm in report[:n, [TAG, RSRP]]}
         after_s = drives.trace.time_s[first + at] - drives.trace.time_s[first]
-        rows.append((number, f"{after_s:.1f}", *cells, REASONS[course[loop.REASON, at]]))
+        cells = " → ".join(drives.cell_names[[before, after]])
+        levels = " → ".join(level.get(cell, "unheard") for cell in (before, after))
+        rows.append((f"{number}, at {after_s:.1f}\u00a0s", cells, levels, REASONS[course[loop.REASON, at]]))
     if rows:
-        header = ("Number", "Time, s", "From", "RSRP, dBm", "To", "RSRP, dBm", "Reason")
+        header = ("Handover", "Cell", "RSRP, dBm", "Reason")
         yield Table(title="Why it handed over", header=header, rows=rows, wide=True)
 
 

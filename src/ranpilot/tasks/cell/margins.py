@@ -74,11 +74,12 @@ def _outputs(brain: Brain, seen: Seen) -> Floats:
 
 
 def tune_ranker(drives: Drives, policy: CellPolicy, price: float, trips: Ints, rival: Columns) -> CellPolicy:
-    """Return the ranker with the safe setting of fewest handovers; failing any, that of highest throughput.
+    """Return the ranker with the safe setting of fewest handovers.
 
     A setting is safe if, with room for chance, it keeps 99.5% of the throughput of `rival` (an outcome on the same
     trips) and adds at most 0.2 points of outage, or 80% more outage for a clear gain in throughput. Of the most
-    throughput that the ranker can reach, it may give up only 1%, or a fifth of the gain.
+    throughput that the ranker can reach, it may give up only 1%, or a fifth of the gain. If none is safe, it takes the
+    setting of highest throughput among those that hand over less than the rival.
     """
     prefix = "memory_" if len(policy.brain.memory_sizes) else ""
     policies = [
@@ -107,4 +108,6 @@ def tune_ranker(drives: Drives, policy: CellPolicy, price: float, trips: Ints, r
         return least_gain_bps >= -MOST_LOSS * rule_bps and most_outage <= allowed_outage
 
     hopeful = (index for index in by_handovers if values[index]["throughput_bps"] >= least_bps)
-    return policies[next((index for index in hopeful if is_safe(outcomes[index])), best)]
+    saving = [i for i in by_handovers if values[i]["handovers_per_min"] < rule.values["handovers_per_min"]]
+    least_bad = max(saving, key=lambda index: values[index]["throughput_bps"], default=best)
+    return policies[next((index for index in hopeful if is_safe(outcomes[index])), least_bad)]

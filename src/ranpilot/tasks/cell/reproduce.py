@@ -20,7 +20,7 @@ from ranpilot.core.random import stream
 from ranpilot.core.settings import Source, by_effort
 from ranpilot.core.study import Totals
 from ranpilot.evaluate.intervals import Jackknife
-from ranpilot.tasks.cell.ann import Ann, DwellRows, dwell_rows
+from ranpilot.tasks.cell.ann import PAPER_EPOCHS, Ann, DwellRows, dwell_rows
 from ranpilot.tasks.cell.data import refuse_files
 from ranpilot.tasks.cell.drives import Drives
 from ranpilot.tasks.cell.equations import paper_figures
@@ -136,6 +136,7 @@ def reproduce(files: Sequence[Source], settings: ReproduceSettings) -> Findings:
             f"Reconstructed: the radius of {settings.disk_radius_m:g} m, HO-RTP, a max RSSI that chooses only on "
             "leaving a cell, and training by Adam on cross-entropy, where the paper's takes 14 days.",
             "The paper's 99.9% accuracy counts every cell that is rightly not chosen. Its sensitivity is plain top-1.",
+            *_cramped(drives, settings.disk_radius_m),
         ],
         data=notes,
         split=SplitNotes(
@@ -166,15 +167,28 @@ def reproduce(files: Sequence[Source], settings: ReproduceSettings) -> Findings:
     )
 
 
+def _cramped(drives: Drives, radius_m: float) -> list[str]:
+    """Return a caveat if the area is too small for a long straight way through a disk to mean a long stay."""
+    width_m, height_m = np.ptp(drives.channel.xy_m, axis=0)
+    if min(width_m, height_m) >= 2 * radius_m:
+        return []
+    return [
+        f"The trips keep within {width_m:,.0f} by {height_m:,.0f} m, less than a disk {2 * radius_m:,.0f} m across. "
+        "Vehicles turn long before its edge, which works against ANN-CS; give a larger city, or a smaller --radius-m."
+    ]
+
+
 def _fit(rows: DwellRows, name: str, tested: Bools, by: str, settings: ReproduceSettings) -> _Fitted:
     started, train = time.perf_counter(), np.flatnonzero(~tested)
     watched, train = np.split(train, [int(_VALIDATION_SHARE * len(train))])
+    wide = name == "wide-ann"
     ann = Ann.fit(
         rows.inputs[train],
         rows.label[train],
-        work=by_effort(settings.effort, 1e10, 1.5e11, 5e11),
+        work=by_effort(settings.effort, *((1e10, 1.5e11, 5e11) if wide else (1e10, 3e11, 1e12))),
         seed=settings.seed,
-        wide=name == "wide-ann",
+        wide=wide,
+        most_epochs=300 if wide else PAPER_EPOCHS,
         validation=(rows.inputs[watched], rows.label[watched]) if len(watched) else None,
     )
     seconds, right = time.perf_counter() - started, ann.predict(rows.inputs[tested]) == rows.label[tested]
