@@ -167,6 +167,7 @@ def test_a_table_of_reports_trains_a_model_whatever_the_jobs(reports, tmp_path):
         (lambda rows: rows.drop(columns="rsrp_dbm"), "no column 'rsrp_dbm'"),
         (lambda rows: rows.assign(time=rows["time"].round()), "several levels"),
         (lambda rows: rows.assign(time=rows["time"] * 1000), "two reports within"),
+        (lambda rows: rows.assign(x_m=rows["cell_x_m"], y_m=rows["cell_y_m"]), "in different places"),
     ],
 )
 def test_unusable_reports_are_refused_with_the_cause(reports, change, cause):
@@ -269,3 +270,11 @@ def test_a_column_name_goes_to_the_file_that_has_it_and_few_hours_still_give_man
 def test_an_option_without_effect_is_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         ranpilot.compare("cell", **options)
+
+
+def test_a_repeated_cell_counts_once_and_two_serving_cells_are_refused(model, reports):
+    weaker = reports.assign(rsrp_dbm=reports["rsrp_dbm"] - 1)
+    doubled = model.decide(pd.concat([weaker, reports, weaker], ignore_index=True))
+    assert doubled["decision"].tolist() == 3 * model.decide(reports)["decision"].tolist()
+    with pytest.raises(InputError, match="marked as serving one vehicle"):
+        model.decide(reports.drop(columns="vehicle"))

@@ -39,6 +39,7 @@ _SIMULATOR_OPTIONS = (
     *("measurement_error_db", "position_error_m", "blockers_per_min"),
 )
 _MOST_STEPS_A_TRIP = 10_000
+_ONE_PLACE_M = 100.0
 _GAP_IN_INTERVALS, _SHORTEST_GAP_S = 10, 2.0
 
 
@@ -104,6 +105,8 @@ def read_reports(files: Sequence[Source], settings: SceneSettings) -> Drives:
     labels = np.array(table.notes.sources, object)[table.source]
     if table.find("vehicle"):  # as in `predict`, each file starts new links
         labels = table.text("vehicle") + (" of " + labels if len(table.notes.sources) > 1 else "")
+    else:
+        table.notes.remarks.append("There is no vehicle column, so each file is read as one vehicle.")
     (vehicle, vehicles), (cell, names) = (
         pd.factorize(part, sort=True) for part in (labels, table.text("cell"))
     )
@@ -125,7 +128,12 @@ def read_reports(files: Sequence[Source], settings: SceneSettings) -> Drives:
             "neighbour cells rows of their own, with the same time stamp as the serving cell."
         )
     first = rows[list_starts[:-1]]
-    report_m = np.fmax.reduceat(xy_m[rows], list_starts[:-1])
+    report_m, low_m = (pick.reduceat(xy_m[rows], list_starts[:-1]) for pick in (np.fmax, np.fmin))
+    if (mixed := np.hypot(*(report_m - low_m).T) > _ONE_PLACE_M).mean() > 0.02:
+        raise InputError(
+            f"{table.place(first[mixed.argmax()])}: the rows of this vehicle and time lie in different places, as do "
+            "many others. Name the vehicle with --column vehicle=THEIRS; a cell's position is cell_lat and cell_lon."
+        )
     trips = _cut(vehicle[first], time_s[first], np.diff(list_starts), settings, table.notes)
     steps = np.concatenate(trips)
 

@@ -137,7 +137,12 @@ def decide_reports(
         while last < len(link) and link[last] == link[first]:
             if rows[last, 0] != time_s and not math.isnan(rows[last, 0]):
                 break
-            if usable[last]:
+            twin = row_of(desk.report, n, rows[last, 1])  # of a repeated cell, the strongest level counts
+            if usable[last] and (twin < 0 or rows[last, 2] > desk.report[twin, RSRP]):
+                for row in range(twin if twin >= 0 else n, n - 1):
+                    for column in range(TAG + 1):
+                        desk.report[row, column] = desk.report[row + 1, column]
+                n -= twin >= 0
                 n = add_row(desk.report, n, rows[last, 1], rows[last, 2], rows[last, 4], rows[last, 5], last)
             serving = last if rows[last, 3] == 1 else serving
             placed = last if math.isnan(place[placed, 0] + place[placed, 1]) else placed

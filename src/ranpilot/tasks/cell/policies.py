@@ -94,15 +94,11 @@ class CellPolicy(Policy):
 
     def step(self, rows: Columns, link: Ints, state: Floats) -> Columns:
         """Name the cell to use after each report, on all of its rows, with the reason."""
-        serving = rows["serving"]
-        if (wrong := (serving != 0) & (serving != 1) & ~np.isnan(serving)).any():
-            raise InputError(
-                f"serving is {serving[wrong][0]:g}; give 1 on the serving cell's row and 0 on others."
-            )
+        _check_serving(rows, link)
         state[~(np.abs(state) < 1e16).all(axis=1)] = 0
         keys = np.array([key_of(name) for name in rows["cell"].tolist()])
         place, cell_place = self._places(rows)
-        table = np.column_stack([rows["time"], keys, rows["rsrp_dbm"], serving, cell_place[:, :2]])
+        table = np.column_stack([rows["time"], keys, rows["rsrp_dbm"], rows["serving"], cell_place[:, :2]])
         answers, usable = np.empty((len(link), 4)), (keys != NO_KEY) & (np.abs(rows["rsrp_dbm"]) < 1000)
         link = np.array(link, dtype=np.int64)
         decide_reports(self.brain, Desk.of(self.brain), state, link, table, place, answers, usable)
@@ -128,6 +124,25 @@ class CellPolicy(Policy):
                 cells = to_plane(rows[f"cell_{east}"], rows[f"cell_{north}"], geographic=geographic)
                 cell_place = np.where(wanted, cells, cell_place)
         return place, cell_place
+
+
+def _check_serving(rows: Columns, link: Ints) -> None:
+    serving = rows["serving"]
+    if (wrong := (serving != 0) & (serving != 1) & ~np.isnan(serving)).any():
+        raise InputError(
+            f"serving is {serving[wrong][0]:g}; give 1 on the serving cell's row and 0 on others."
+        )
+    marked = np.flatnonzero(serving == 1)
+    if len(marked) < 2:
+        return
+    time, cell = rows["time"][marked], rows["cell"][marked]
+    for at in np.flatnonzero((np.diff(link[marked]) == 0) & (np.diff(time) == 0) & (cell[1:] != cell[:-1]))[
+        :1
+    ]:
+        raise InputError(
+            f"At the time {time[at]:.14g}, both {cell[at]} and {cell[at + 1]} are marked as serving one vehicle. Mark "
+            "one; if these are two vehicles, name their column with --column vehicle=THEIRS."
+        )
 
 
 def _check(built: Brain) -> None:
