@@ -112,7 +112,8 @@ def test_the_capped_table_relieves_an_overload():
 
 def test_low_loss_does_not_excuse_airtime_or_dropped_devices():
     study = build_study((), NbiotSettings())
-    rival = {"subframes_per_byte": 0.5, "level0_loss": 0.0, "level1_loss": 0.01, "level2_loss": 0.2}
+    rival = {"packet_loss": 0.02, "subframes_per_byte": 0.5}
+    rival |= {"level0_loss": 0.0, "level1_loss": 0.01, "level2_loss": 0.2}
 
     def objection(**changes):
         return study.objection("other", {"table-olla": rival, "other": rival | changes})
@@ -120,6 +121,12 @@ def test_low_loss_does_not_excuse_airtime_or_dropped_devices():
     assert objection() is None
     assert "40% more subframes" in objection(subframes_per_byte=0.7, level2_loss=0.0)
     assert "level 2" in objection(subframes_per_byte=0.1, level2_loss=0.9)
+
+
+def test_no_policy_is_sound_where_nothing_arrives():
+    assert ranpilot.compare("nbiot", deadline_s=0.05, mix="0,0,1", **SMALL).verdict.startswith(
+        "No policy is sound"
+    )
 
 
 def test_rsrp_becomes_coupling_loss_and_each_device_counts_once():

@@ -51,6 +51,12 @@ def test_a_reward_of_loss_alone_wastes_the_carrier(taught):
     assert all(thrifty[key] < rule[key] for key in ("subframes_per_byte", "packet_loss"))
 
 
+def test_exploring_does_not_jam_the_downlink():
+    cell = paper_cell(ReproduceSettings(direction="downlink"), (5.0, 45.0), "training")
+    log = run_bandit(cell, range(6), counts_airtime=True).logs[-1]
+    assert np.mean(log["time_left_s"] <= 0) < 0.2
+
+
 def test_the_generator_drives_the_cell_nearly_as_well_as_its_teacher(taught):
     lessons, course, generator = taught
     teacher, student = scores(lessons.policy), scores(course.policy(generator))

@@ -55,6 +55,7 @@ class CellStudy(LoopStudy):
 
     metrics = metrics.METRICS
     headline = "packet_loss"
+    last_resort = YARDSTICK
     units_per_piece = 1
 
     def __init__(self, stage: Stage, settings: NbiotSettings) -> None:
@@ -217,6 +218,8 @@ class CellStudy(LoopStudy):
     def objection(self, name: str, values: Mapping[str, Mapping[str, float]]) -> str | None:
         """Object to a policy that drops devices which the yardstick serves, or that takes far more airtime."""
         own, usual = values[name], values[YARDSTICK]
+        if own["packet_loss"] == 1:
+            return "delivers no packet"
         for level, key in reversed(list(enumerate(metrics.LEVEL_LOSS_KEYS))):
             if usual[key] < 0.5 and own[key] > 1.25 * usual[key] + _LEVEL_LOSS_ALLOWANCE:
                 return f"loses {own[key]:.0%} at coverage level {level}, where {YARDSTICK} loses {usual[key]:.0%}"

@@ -30,13 +30,15 @@ def run_bandit(scenario: Scenario, numbers: Iterable[int], *, counts_airtime: bo
 
     The paper's bandit rewards success alone, and `exploration` is its c / d^2. One that counts airtime
     scores an arm by its success squared times its bytes per subframe, may choose tones, and looks 3 dB
-    lower in its table after each failure.
+    lower in its table after each failure. On the downlink it tries no arm too costly to win, since blocks
+    of up to 2,048 repetitions would jam the carrier before it had learned anything.
     """
     settings = scenario.settings
     retry_db, success_power, exploration = (3.0, 2.0, 1.0) if counts_airtime else (0.0, 1.0, 0.3)
     policy = policy_for(Bandit, settings, chooses_tones=counts_airtime, retry_db=retry_db)
     agent = policy.new_agent()
     agent["exploration"], agent["success_power"] = exploration, success_power
+    agent["skips_hopeless"] = counts_airtime and not settings.uplink
     agent["key"] = seed_for(settings.seed, "nbiot", "bandit")
     tie_break = 1 + 1e-4 * stream(settings.seed, "nbiot", "ties").random(agent["worth"].shape)
     agent["worth"] = tie_break * (_efficiency(agent, settings.uplink)[:, None] if counts_airtime else 1)

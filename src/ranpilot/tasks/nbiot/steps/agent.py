@@ -72,6 +72,7 @@ AGENT = record(
     # Bandit
     exploration="f8",  # 0 once it has stopped learning
     success_power="f8",
+    skips_hopeless="?",  # it explores no arm that would score under the best even if it never failed
     key="i8",
     n_options=("i8", (N_LEVELS,)),
     options=("i8", (N_LEVELS, MOST_OPTIONS)),

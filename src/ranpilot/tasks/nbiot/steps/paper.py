@@ -58,7 +58,12 @@ def bandit(agent: Record, arms: Array, now: Record, state: Floats, row: Record) 
         turn, counter = int(agent.n_plays[level, context]), context * N_LEVELS + level
         row.explored = keyed_uniform(agent.key, counter, 2 * turn) < agent.exploration * n_options / turn
         if row.explored:
-            option = int(n_options * keyed_uniform(agent.key, counter, 2 * turn + 1))
+            drawn = int(n_options * keyed_uniform(agent.key, counter, 2 * turn + 1))
+            hopeless = agent.worth[level, context, drawn] < agent.score[level, context, option]
+            if agent.skips_hopeless and hopeless:
+                row.explored = False
+            else:
+                option = drawn
     state[_BIN], state[_OPTION] = context, option
     setting = agent.options[level, option] // N_UNITS
     return arm_for(
