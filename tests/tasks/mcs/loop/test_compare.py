@@ -157,6 +157,13 @@ def test_a_missing_cqi_repeats_the_one_before():
     assert notes.dropped == {"before the first CQI": 1}
 
 
+@pytest.mark.parametrize("wrap", [20, 10**6])
+def test_slots_order_a_trace_unless_they_wrap(wrap):
+    table = pd.DataFrame({"slot": np.arange(4000) % wrap, "cqi": np.arange(4000) // 250})
+    rows = table if wrap == 20 else table[::-1]
+    assert read_trace(rows)[0].tolist() == table["cqi"].tolist()
+
+
 def test_the_devices_of_a_trace_are_not_mixed():
     cqi, _ = read_trace(pd.DataFrame({"rnti": [17, 18] * 2000, "cqi": [3, 12] * 2000}))
     assert cqi.tolist() == [3] * 2000 + [12] * 2000

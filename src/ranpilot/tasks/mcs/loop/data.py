@@ -7,7 +7,7 @@ from ranpilot.core.errors import InputError
 from ranpilot.core.notes import DataNotes
 from ranpilot.core.settings import Source
 from ranpilot.evaluate.rows import DEVICE_COLUMNS, arrange_table
-from ranpilot.io.tables import read_table
+from ranpilot.io.tables import Table, read_table
 
 LEAST_VALUES = 4000
 
@@ -15,7 +15,7 @@ LEAST_VALUES = 4000
 def read_trace(source: Source) -> tuple[Ints, DataNotes]:
     """Return a trace's CQI for each slot, from a `cqi` column or a file of one column.
 
-    Rows keep their order unless they have a `slot` or a `time`, and several devices or files follow one
+    Rows keep their order unless they have a `time` or a `slot`, and several devices or files follow one
     another. A missing value repeats the one before it, as a report stands until the next.
     """
     table = read_table(source)
@@ -33,7 +33,7 @@ def read_trace(source: Source) -> tuple[Ints, DataNotes]:
     if wrong.any():
         row = int(wrong.argmax())
         raise InputError(f"{table.place(row)}: the CQI is {values[row]:g}; give whole numbers from 0 to 15.")
-    order = arrange_table(table, DEVICE_COLUMNS, "time" if "time" in table.frame else "slot")[0]
+    order = _order(table)
     values, known = values[order], known[order]
     if known.sum() < LEAST_VALUES:
         raise InputError(
@@ -46,3 +46,15 @@ def read_trace(source: Source) -> tuple[Ints, DataNotes]:
         notes.remarks.append(f"{n_held:,} rows have no CQI and repeat the one before.")
     latest = np.maximum.accumulate(np.where(known, np.arange(len(values)), first))
     return values[latest[first:]].astype(np.int64), notes
+
+
+def _order(table: Table) -> Ints:
+    """Return the rows in time order. A slot number that wraps with the frame cannot give it."""
+    clock = "time" if "time" in table.frame else "slot"
+    order, device = arrange_table(table, DEVICE_COLUMNS, clock)
+    if clock == "slot" and table.find(clock):
+        repeats = (np.diff(table.numbers(clock)[order]) == 0) & (np.diff(device) == 0)
+        if repeats.any():
+            table.notes.remarks.append("The slot numbers repeat, so the rows keep the order of the file.")
+            return arrange_table(table, DEVICE_COLUMNS, None)[0]
+    return order
