@@ -148,25 +148,30 @@ class Model:
     def _decide_table(self, sources: Any, column: Mapping[str, str], jobs: int | None) -> "pd.DataFrame":
         import pandas as pd
 
-        from ranpilot.evaluate.rows import arrange_table, input_column
+        from ranpilot.evaluate.rows import SERIES_COLUMNS, input_column
         from ranpilot.io.tables import read_table
 
         if isinstance(sources, list) and sources and isinstance(sources[0], Mapping):
             sources = pd.DataFrame(sources)
         names = [spec.name for spec in self.inputs]
         wanted = [*names, *self.roles.series, *filter(None, [self.roles.time])]
+        wanted += SERIES_COLUMNS if self.state_size else ()
         task = find_task(self.task)
         if task.reader:
-            table = task.resolve(task.reader)(sources, self.roles, column, wanted)
+            table = task.resolve(task.reader)(sources, self.policy, self.roles, column, wanted)
         else:
             table = read_table(
                 sources, column=column, remembered=self.roles.column, wanted=wanted, every_row=True
             )
         if names and not any(map(table.find, names)):
             table.need(names[0], "an input of the model")
-        order, link = arrange_table(table, self.roles.series, self.roles.time)
-        rows = {spec.name: input_column(table, spec)[order] for spec in self.inputs}
-        remarks = [*table.notes.remarks, *self._absent(table)]
+        order, link = self._arrange_table(table)
+        remarks, rows = [*table.notes.remarks, *self._absent(table)], {}
+        last_reader = {table.find(name): name for name in names}
+        for spec in self.inputs:
+            rows[spec.name] = input_column(table, spec)[order]
+            if (read := table.find(spec.name)) and last_reader[read] == spec.name:
+                del table.frame[read]  # or a wide table would be held twice
         del table
         with using_jobs(jobs):
             answer = _restore(run_recordings(self.policy, rows, link), order)
@@ -177,6 +182,19 @@ class Model:
             frame.index = sources.index
         frame.attrs["remarks"] = remarks
         return frame
+
+    def _arrange_table(self, table: "Table") -> tuple[Ints, Ints]:
+        from ranpilot.evaluate.rows import arrange_table, series_columns, wrapped_row
+
+        series = series_columns(table, self.roles.series, group=None, target=self.roles.target)
+        if self.state_size and (others := set(series) - {"file", *map(table.find, self.roles.series)}):
+            table.notes.remarks.append(f"Recordings are told apart by {', '.join(sorted(others))}.")
+        if self.roles.time == "slot" and (row := wrapped_row(table, series, "slot")) is not None:
+            raise InputError(
+                f"{table.place(row)}: slot {table.numbers('slot')[row]:g} comes again for this link, as when the "
+                "number wraps with the frame. Give a count that keeps rising, and keep each slot's rows together."
+            )
+        return arrange_table(table, series, self.roles.time)
 
     def _absent(self, table: "Table") -> list[str]:
         """Return a remark on each column that training had, and that the policy must now do without."""

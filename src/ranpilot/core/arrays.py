@@ -31,8 +31,3 @@ def number_by_appearance(keys: Array) -> Ints:
         return np.array([seen.setdefault(key, len(seen)) for key in keys.tolist()], dtype=np.int64)
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
-
-
-def run_starts(link: Ints) -> Ints:
-    """Return where each run of equal values starts, followed by the total length."""
-    return np.concatenate(([0], np.flatnonzero(link[1:] != link[:-1]) + 1, [len(link)]))

@@ -33,8 +33,8 @@ class Task:
     world
         For a closed loop, "module:function" of `(compare settings, n_links, seed)` that returns a `World`.
     reader
-        For sources that are not plain tables, "module:function" of `(sources, roles, column, wanted)` that
-        returns the `Table` on which a model decides.
+        For sources that are not plain tables, "module:function" of `(sources, policy, roles, column, wanted)`
+        that returns the `Table` on which a model decides.
     demo
         Compare settings of the demo.
     """

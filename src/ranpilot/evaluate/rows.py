@@ -27,6 +27,7 @@ _GROUP_COLUMNS = tuple(
 )
 DEVICE_COLUMNS = ("device", "ue", "ue_id", "ueid", "imsi", "imei", "rnti", "link", "vehicle")
 _OWNER_COLUMNS = ("user", "user_id", "subscriber", "subscriber_id", "msisdn", "flow", "flow_id")
+SERIES_COLUMNS = ("file", *DEVICE_COLUMNS, *_OWNER_COLUMNS)
 _NAMES_A_THING = re.compile(
     r"(^|_)(id|ids|oid|uid|uuid|key|rnti|imsi|imei|msisdn|pci|arfcn|earfcn|tac|port|label|labels|lab|tag|class"
     r"|target|category|qci|5qi|sst)(_|$)"
@@ -72,6 +73,28 @@ def arrange_table(table: Table, series: Sequence[str], time: str | None) -> tupl
     keys = [pd.factorize(table.frame[found])[0] for name in series if (found := table.find(name))]
     stamps = table.numbers(time) if time and table.find(time) else None
     return arrange(len(table.frame), [table.source, *keys], stamps)
+
+
+def series_columns(
+    table: Table, trained: Sequence[str], *, group: str | None, target: str | None
+) -> list[str]:
+    """Return the columns that mark one recording: a model's own if all are there, else the usual ones too."""
+    found = [column for name in trained if (column := table.find(name))]
+    if found and len(found) == len(trained):
+        return found
+    owners = (name for name in _OWNER_COLUMNS if name in table.frame and not table.frame[name].is_unique)
+    marks = (*found, group, *(name for name in ("file", *DEVICE_COLUMNS) if name in table.frame), *owners)
+    return list(dict.fromkeys(name for name in marks if name and name != target))
+
+
+def wrapped_row(table: Table, series: Sequence[str], counter: str) -> int | None:
+    """Return the first row at which a recording's counter comes back to a value that it had left."""
+    if not table.find(counter):
+        return None
+    order, link = arrange_table(table, series, counter)
+    place = np.argsort(arrange_table(table, series, None)[0])[order]
+    again = (np.diff(table.numbers(counter)[order]) == 0) & (np.diff(link) == 0) & (np.diff(place) > 1)
+    return int(order[1:][again].min()) if again.any() else None
 
 
 @dataclass(kw_only=True)
@@ -202,11 +225,7 @@ def assign_roles(table: Table, settings: TableSettings, *, targets: Sequence[str
         one_file = len(table.notes.sources) < 2
         group = next((name for name in named if one_file and table.frame[name].nunique() > 1), None)
     series = [table.need(name, "--series") for name in settings.series]
-    series = series or [found for name in before.series if (found := table.find(name))]
-    if not series:
-        owners = (name for name in _OWNER_COLUMNS if name in table.frame and not table.frame[name].is_unique)
-        marks = (group, *(name for name in ("file", *DEVICE_COLUMNS) if name in table.frame), *owners)
-        series = list(dict.fromkeys(name for name in marks if name and name != target))
+    series = series or series_columns(table, before.series, group=group, target=target)
     ignored = [table.need(name, "--ignore") for name in settings.ignore]
     ignored += [found for name in before.ignored if (found := table.find(name))]
     renamed = {**before.column, **settings.column, **({"time": settings.time} if settings.time else {})}

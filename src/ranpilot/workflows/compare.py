@@ -97,7 +97,7 @@ def _recipes(study: Study, settings: CompareSettings, saved: Model | None) -> tu
     if saved.name == settings.keep and saved.kind != "rule":
         recipes = [recipe for recipe in recipes if recipe.name != saved.name]
     name = f"saved-{saved.name}" if any(recipe.name == saved.name for recipe in recipes) else saved.name
-    summary = f"The saved model, not trained on this data. {saved.summary}"
+    summary = f"The saved model, without further training. {saved.summary}"
     return [*recipes, Recipe(name=name, kind=saved.kind, summary=summary, fit=lambda _: saved.policy)], name
 
 
@@ -152,6 +152,7 @@ def _staleness(saved: Model | None, name: str | None, study: Study, judged: Judg
         return []
     metric = next(metric for metric in study.metrics if metric.key == study.headline)
     before, now = saved.scores[metric.key]["value"], judged.scores[name].metrics[metric.key].value
+    seen = " Any rows that it was trained on flatter it." if saved.roles.target else ""
     return [
-        f"The saved model scored {metric.show(before)} when it was saved, and scores {metric.show(now)} here."
+        f"The saved model scored {metric.show(before)} when it was saved, and scores {metric.show(now)} here.{seen}"
     ]

@@ -247,3 +247,9 @@ def test_the_lookups_list_is_sized_as_it_would_answer_on_new_drives(results):
     lookup = results["position"].table.loc["position-lookup"]
     assert lookup["coverage"] > 0.93
     assert lookup["n_candidates"] < 2
+
+
+def test_powers_that_are_numbered_from_one_do_not_pass_for_those_from_zero(drives, results):
+    shifted = drives.rename(columns={name: f"power_db_{beam + 1}" for beam, name in enumerate(POWERS)})
+    with pytest.raises(ranpilot.InputError, match="beams 1 to 16, and the model knows 0 to 15"):
+        results["probes"].model.decide(shifted)

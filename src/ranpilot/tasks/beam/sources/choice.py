@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ranpilot.core.errors import InputError
+from ranpilot.core.policy import Policy
 from ranpilot.core.settings import Source, build_settings, options_of
 from ranpilot.core.study import Roles
 from ranpilot.io.tables import Table, read_table
@@ -28,7 +29,7 @@ _WITH_COORDINATES = ("val", "episode_id", "scene_id", "vehicle_array_id", "x_m",
 
 
 def read_for_model(
-    sources: Source, roles: Roles, column: Mapping[str, str], wanted: Collection[str]
+    sources: Source, policy: Policy, roles: Roles, column: Mapping[str, str], wanted: Collection[str]
 ) -> Table:
     """Read what `predict` is given, as the model's training data was read. No row is dropped."""
     known = {setting.name for setting in options_of(SourceSettings)}
@@ -38,6 +39,13 @@ def read_for_model(
     sweeps = [name for name in wanted if POWER.fullmatch(name)]
     for name in sweeps if any(name in table.frame for name in sweeps) else sweeps[:1]:
         table.need(name, "an input of the model")
+    first, n_beams = (policy.parameters["view"][key] for key in ("first_beam", "n_beams"))
+    beams = [int(match[1]) for match in map(POWER.fullmatch, [*table.frame, *table.written]) if match]
+    if sweeps and beams and not first <= min(beams) <= max(beams) < first + n_beams:
+        raise InputError(
+            f"{table.notes.sources[0]} has powers of the beams {min(beams)} to {max(beams)}, and the model knows "
+            f"{first} to {first + n_beams - 1}. Number them as in training."
+        )
     return table
 
 

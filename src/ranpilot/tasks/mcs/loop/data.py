@@ -6,7 +6,7 @@ from ranpilot.core.arrays import Ints
 from ranpilot.core.errors import InputError
 from ranpilot.core.notes import DataNotes
 from ranpilot.core.settings import Source
-from ranpilot.evaluate.rows import DEVICE_COLUMNS, arrange_table
+from ranpilot.evaluate.rows import DEVICE_COLUMNS, arrange_table, wrapped_row
 from ranpilot.io.tables import Table, read_table
 
 LEAST_VALUES = 4000
@@ -51,10 +51,7 @@ def read_trace(source: Source) -> tuple[Ints, DataNotes]:
 def _order(table: Table) -> Ints:
     """Return the rows in time order. A slot number that wraps with the frame cannot give it."""
     clock = "time" if "time" in table.frame else "slot"
-    order, device = arrange_table(table, DEVICE_COLUMNS, clock)
-    if clock == "slot" and table.find(clock):
-        repeats = (np.diff(table.numbers(clock)[order]) == 0) & (np.diff(device) == 0)
-        if repeats.any():
-            table.notes.remarks.append("The slot numbers repeat, so the rows keep the order of the file.")
-            return arrange_table(table, DEVICE_COLUMNS, None)[0]
-    return order
+    if clock == "slot" and wrapped_row(table, DEVICE_COLUMNS, clock) is not None:
+        table.notes.remarks.append("The slot numbers repeat, so the rows keep the order of the file.")
+        return arrange_table(table, DEVICE_COLUMNS, None)[0]
+    return arrange_table(table, DEVICE_COLUMNS, clock)[0]
