@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 from scipy.special import j0
 
-from ranpilot.radio.fading import doppler_hz, fade
+from ranpilot.core.jit import keyed_uniform
+from ranpilot.radio.fading import N_WAVES, doppler_hz, fade
 
 
 def faded(link, turns, n_slots, first=0, subbands=1, antennas=1, mean_lin=1.0):
@@ -49,3 +50,13 @@ def test_a_stretch_does_not_depend_on_where_its_block_starts(first):
 
 def test_a_device_at_rest_does_not_fade():
     assert np.ptp(faded(0, 0.0, 100)) == 0
+
+
+@pytest.mark.parametrize(("n_slots", "first", "turns"), [(1, 0, 0.2), (129, 5, 0.004), (4096, 8192, 0.39)])
+def test_power_is_that_of_the_waves_summed_one_by_one(n_slots, first, turns):
+    *phases, spin = (keyed_uniform(7, 3, draw) for draw in range(N_WAVES + 1))
+    shifts = turns * np.cos(np.pi * (np.arange(N_WAVES) + spin) / N_WAVES)
+    waves = np.exp(2j * np.pi * (phases + np.outer(first + np.arange(n_slots), shifts)))
+    assert faded(3, turns, n_slots, first) == pytest.approx(
+        np.abs(waves.sum(axis=1)) ** 2 / N_WAVES, abs=1e-5
+    )

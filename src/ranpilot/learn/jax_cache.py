@@ -13,4 +13,4 @@ def keep_compiled() -> None:
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111  (never raises)
     if os.access(home if home.exists() else home.parent, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(home / "ranpilot" / "jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

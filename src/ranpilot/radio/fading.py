@@ -5,6 +5,7 @@ its autocorrelation is J0(2π · Doppler · lag). Any stretch of it follows from
 lets a simulator stream it.
 """
 
+import cmath
 import math
 
 import numpy as np
@@ -14,11 +15,27 @@ from ranpilot.core.jit import kernel, keyed_uniform
 from ranpilot.radio.units import SPEED_OF_LIGHT_MPS
 
 N_WAVES = 32
+_HALF = 64  # slots on each side of the middle of a stretch; a power of two
 
 
 def doppler_hz(speed_mps: Floats, carrier_hz: float) -> Floats:
     """Return the largest Doppler shift at a speed."""
     return speed_mps * carrier_hz / SPEED_OF_LIGHT_MPS
+
+
+@kernel
+def _fill_turns(turn: float, cosine: Floats, sine: Floats) -> complex:
+    """Fill in the cosine and sine of 0.5, 1.5, … turns, by doubling, and return the rotation across them all."""
+    half = cmath.rect(1.0, turn / 2)
+    cosine[0], sine[0] = half.real, half.imag
+    rotation, n_known = half * half, 1
+    while n_known < _HALF:
+        x, y = np.float32(rotation.real), np.float32(rotation.imag)
+        for known in range(n_known):
+            c, s = cosine[known], sine[known]
+            cosine[n_known + known], sine[n_known + known] = x * c - y * s, x * s + y * c
+        rotation, n_known = rotation * rotation, 2 * n_known
+    return rotation
 
 
 @kernel
@@ -34,26 +51,43 @@ def add_fading_power(
     turns_per_slot
         The Doppler shift times the length of a slot.
     power_lin : of shape (slots,)
-        A few thousand slots at most, as the waves turn in single precision.
+
+    Notes
+    -----
+    The slots go in stretches. A wave's turn from the middle of a stretch to each of its slots is the same in
+    every stretch, and mirrored on the two sides. So the inner loops run over slots, which vectorises without
+    reordering any sum, and each product serves two slots.
     """
-    waves = np.empty((4, N_WAVES), dtype=np.float32)
-    real, imaginary, cosine, sine = waves[0], waves[1], waves[2], waves[3]
+    cosine, sine = np.empty((N_WAVES, _HALF), dtype=np.float32), np.empty((N_WAVES, _HALF), dtype=np.float32)
+    middle, stride = np.empty(N_WAVES, dtype=np.complex128), np.empty(N_WAVES, dtype=np.complex128)
     first_draw = branch * (N_WAVES + 1)
     spin = keyed_uniform(key, link, first_draw + N_WAVES)
     for wave in range(N_WAVES):
         turn = 2 * math.pi * turns_per_slot * math.cos(math.pi * (wave + spin) / N_WAVES)
-        phase = 2 * math.pi * keyed_uniform(key, link, first_draw + wave) + turn * first_slot
-        real[wave], imaginary[wave] = math.cos(phase), math.sin(phase)
-        cosine[wave], sine[wave] = math.cos(turn), math.sin(turn)
-    for slot in range(len(power_lin)):
-        in_phase, quadrature = np.float32(0), np.float32(0)
-        for index in range(waves.shape[1]):
-            x, y = real[index], imaginary[index]
-            in_phase += x
-            quadrature += y
-            real[index] = x * cosine[index] - y * sine[index]
-            imaginary[index] = x * sine[index] + y * cosine[index]
-        power_lin[slot] += (in_phase * in_phase + quadrature * quadrature) / N_WAVES
+        phase = 2 * math.pi * keyed_uniform(key, link, first_draw + wave) + turn * (first_slot + _HALF - 0.5)
+        middle[wave] = cmath.rect(N_WAVES**-0.5, phase)
+        stride[wave] = _fill_turns(turn, cosine[wave], sine[wave]) ** 2
+    xc, xs = np.empty(_HALF, dtype=np.float32), np.empty(_HALF, dtype=np.float32)
+    yc, ys = np.empty(_HALF, dtype=np.float32), np.empty(_HALF, dtype=np.float32)
+    stretch = np.empty(2 * _HALF, dtype=np.float32)
+    for start in range(0, len(power_lin), 2 * _HALF):
+        xc[:] = xs[:] = yc[:] = ys[:] = 0
+        for wave in range(N_WAVES):
+            x, y = np.float32(middle[wave].real), np.float32(middle[wave].imag)
+            middle[wave] *= stride[wave]
+            for away in range(_HALF):
+                c, s = cosine[wave, away], sine[wave, away]
+                xc[away] += x * c
+                xs[away] += x * s
+                yc[away] += y * c
+                ys[away] += y * s
+        for away in range(_HALF):
+            stretch[_HALF + away] = (xc[away] - ys[away]) ** 2 + (yc[away] + xs[away]) ** 2
+        for away in range(_HALF):
+            stretch[_HALF - 1 - away] = (xc[away] + ys[away]) ** 2 + (yc[away] - xs[away]) ** 2
+        covered = power_lin[start : start + 2 * _HALF]
+        for slot in range(len(covered)):
+            covered[slot] += stretch[slot]
 
 
 @kernel

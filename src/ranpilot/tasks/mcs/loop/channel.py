@@ -13,7 +13,6 @@ from ranpilot.core.random import seed_for
 from ranpilot.radio.fading import doppler_hz, fade
 from ranpilot.radio.units import from_db
 from ranpilot.tasks.mcs.loop.carrier import Carrier
-from ranpilot.tasks.mcs.loop.layout import N_CQI
 from ranpilot.tasks.mcs.loop.settings import LoopSettings
 
 BLOCK_SLOTS = 4096
@@ -116,13 +115,16 @@ def _normals(key: int, links: Ints, slots: Ints, quantiles: Floats) -> Floats:
 def _measure(sinr_db: Floats, due: Ints, bias_db: Floats, noise_db: Floats, edges_db: Floats) -> Ints:
     """Return the CQI in the steps that are due, and -1 in the others."""
     cqi = np.full(sinr_db.shape, -1, dtype=np.int8)
+    measured_db, n_met = np.empty(len(due)), np.empty(len(due), dtype=np.int64)
     for link in range(len(sinr_db)):
         for report in range(len(due)):
-            measured_db = sinr_db[link, due[report]] + bias_db[link] + noise_db[link, report]
-            n_met = 0
-            for index in range(N_CQI - 1):
-                n_met += edges_db[index] <= measured_db
-            cqi[link, due[report]] = n_met
+            measured_db[report] = sinr_db[link, due[report]] + bias_db[link] + noise_db[link, report]
+        n_met[:] = 0
+        for edge_db in edges_db:
+            for report in range(len(due)):
+                n_met[report] += edge_db <= measured_db[report]
+        for report in range(len(due)):
+            cqi[link, due[report]] = n_met[report]
     return cqi
 
 
@@ -131,12 +133,16 @@ def _shadow(
     key: int, link: int, first: int, spread_db: float, memory: float, slow: Floats, sinr_lin: Floats
 ) -> None:
     """Apply log-normal shadowing whose correlation falls exponentially with distance (Gudmundson, 1991)."""
-    for start in range(0, len(sinr_lin), _SHADOW_SLOTS):
-        kept = memory if first + start else 0.0
-        slow[0] = kept * slow[0] + math.sqrt(1 - kept * kept) * keyed_normal(key, link, first + start)
-        gain_lin = 10 ** (spread_db * slow[0] / 10)
-        for step in range(start, min(start + _SHADOW_SLOTS, len(sinr_lin))):
-            sinr_lin[step] *= gain_lin
+    gain_lin = np.empty((len(sinr_lin) + _SHADOW_SLOTS - 1) // _SHADOW_SLOTS)
+    level, renewed = slow[0], math.sqrt(1 - memory * memory)
+    for held in range(len(gain_lin)):
+        slot = first + held * _SHADOW_SLOTS
+        draw = keyed_normal(key, link, slot)
+        gain_lin[held] = level = memory * level + renewed * draw if slot else draw
+    slow[0] = level
+    gain_lin = np.exp(gain_lin * (spread_db * math.log(10) / 10))
+    for step in range(len(sinr_lin)):
+        sinr_lin[step] *= gain_lin[step // _SHADOW_SLOTS]
 
 
 @kernel
