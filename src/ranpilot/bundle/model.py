@@ -189,12 +189,13 @@ class Model:
         series = series_columns(table, self.roles.series, group=None, target=self.roles.target)
         if self.state_size and (others := set(series) - {"file", *map(table.find, self.roles.series)}):
             table.notes.remarks.append(f"Recordings are told apart by {', '.join(sorted(others))}.")
-        if self.roles.time == "slot" and (row := wrapped_row(table, series, "slot")) is not None:
+        order, link = arrange_table(table, series, self.roles.time)
+        if self.roles.time == "slot" and (row := wrapped_row(table, "slot", order, link)) is not None:
             raise InputError(
                 f"{table.place(row)}: slot {table.numbers('slot')[row]:g} comes again for this link, as when the "
                 "number wraps with the frame. Give a count that keeps rising, and keep each slot's rows together."
             )
-        return arrange_table(table, series, self.roles.time)
+        return order, link
 
     def _absent(self, table: "Table") -> list[str]:
         """Return a remark on each column that training had, and that the policy must now do without."""

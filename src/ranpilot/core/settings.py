@@ -5,7 +5,7 @@ This module and every task's settings import only the standard library, which ke
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
@@ -66,6 +66,11 @@ class Settings:
             for s in options_of(type(self))
         }
         return {name: value for name, value in self.as_json().items() if value != _as_json(defaults[name])}
+
+    def refuse(self, names: Collection[str], why: str) -> None:
+        """Refuse options that would have no effect. `why` goes on from the option's name."""
+        if unused := [name for name in self.given() if name in names]:
+            raise InputError(f"{flag(unused[0])} {why}. Leave it out.")
 
     def as_json(self) -> dict[str, Any]:
         """Return every setting as JSON data; an object stands as the name of its type."""

@@ -87,12 +87,14 @@ def series_columns(
     return list(dict.fromkeys(name for name in marks if name and name != target))
 
 
-def wrapped_row(table: Table, series: Sequence[str], counter: str) -> int | None:
-    """Return the first row at which a recording's counter comes back to a value that it had left."""
+def wrapped_row(table: Table, counter: str, order: Ints, link: Ints) -> int | None:
+    """Return the first row at which a link's counter comes back to a value that it had left.
+
+    `order` and `link` are what `arrange_table` gives by that counter.
+    """
     if not table.find(counter):
         return None
-    order, link = arrange_table(table, series, counter)
-    place = np.argsort(arrange_table(table, series, None)[0])[order]
+    place = np.argsort(np.lexsort((order, link)))  # where each row would stand if links kept the file's order
     again = (np.diff(table.numbers(counter)[order]) == 0) & (np.diff(link) == 0) & (np.diff(place) > 1)
     return int(order[1:][again].min()) if again.any() else None
 

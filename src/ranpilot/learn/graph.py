@@ -71,8 +71,13 @@ class Graph:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def columns(self, x: str, index: ArrayLike) -> str:
-        """Pick columns by their positions."""
-        return self.op("Gather", x, index, axis=1)
+        """Pick columns by their positions; run by run, since ONNX Runtime's Gather copies one number at a time."""
+        index = np.asarray(index)
+        if not len(index):
+            return self.op("Gather", x, index, axis=1)
+        runs = np.split(index, np.flatnonzero(np.diff(index) != 1) + 1)
+        parts = [self.op("Slice", x, run[:1], run[-1:] + 1, [1]) for run in runs]
+        return self.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
 
     def dense(self, x: str, weights: ArrayLike, bias: ArrayLike, activation: str = "identity") -> str:
         """Add `activation(x @ weights + bias)`: "identity", "relu", "tanh", "logistic" or "softmax"."""

@@ -62,7 +62,7 @@ def fit_member(plan: Plan, features: Floats, soft: Floats, peak: Floats, seed: i
     weights[places["terms"]], bias = _robust_ridge(scaled[:, places["terms"]], peak - anchor)
     aim = anchor + scaled @ weights + bias
     aim_x = graph.op(
-        "Add", _columns(graph, graph.input, places["anchor"]), graph.dense(x, weights[:, None], [bias])
+        "Add", graph.columns(graph.input, places["anchor"]), graph.dense(x, weights[:, None], [bias])
     )
 
     varied = places["compact"][scale[places["compact"]] > 0]
@@ -79,23 +79,14 @@ def fit_member(plan: Plan, features: Floats, soft: Floats, peak: Floats, seed: i
         random_state=seed,
     ).fit(scaled[:, seen], soft)
     opinions = [
-        add_estimator(graph, graph.op("Concat", _columns(graph, x, varied), aim_x, axis=1), trees),
-        add_estimator(graph, _columns(graph, x, seen), net),
+        add_estimator(graph, graph.op("Concat", graph.columns(x, varied), aim_x, axis=1), trees),
+        add_estimator(graph, graph.columns(x, seen), net),
         _add_table(graph, aim_x, aim, peak, soft),
     ]
     if len(places["last"]):
-        last = graph.op("Clip", _columns(graph, graph.input, places["last"][plan.classes]), 1e-9, 1.0)
+        last = graph.op("Clip", graph.columns(graph.input, places["last"][plan.classes]), 1e-9, 1.0)
         opinions.append(graph.shares(last))
     return graph.finish(graph.op("Concat", *opinions, axis=1))
-
-
-def _columns(graph: Graph, x: str, index: Ints) -> str:
-    """Pick columns run by run, since ONNX Runtime's Gather copies them one number at a time."""
-    if not len(index):
-        return graph.columns(x, index)
-    runs = np.split(index, np.flatnonzero(np.diff(index) != 1) + 1)
-    parts = [graph.op("Slice", x, run[:1], run[-1:] + 1, [1]) for run in runs]
-    return graph.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
 
 
 def _robust_ridge(terms: Floats, target: Floats) -> tuple[Floats, float]:

@@ -136,9 +136,9 @@ def _check_serving(rows: Columns, link: Ints) -> None:
     if len(marked) < 2:
         return
     time, cell = rows["time"][marked], rows["cell"][marked]
-    for at in np.flatnonzero((np.diff(link[marked]) == 0) & (np.diff(time) == 0) & (cell[1:] != cell[:-1]))[
-        :1
-    ]:
+    twice = (np.diff(link[marked]) == 0) & (np.diff(time) == 0) & (cell[1:] != cell[:-1])
+    if twice.any():
+        at = twice.argmax()
         raise InputError(
             f"At the time {time[at]:.14g}, both {cell[at]} and {cell[at + 1]} are marked as serving one vehicle. Mark "
             "one; if these are two vehicles, name their column with --column vehicle=THEIRS."

@@ -1,11 +1,10 @@
 """The options of the cell task."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ranpilot.core.errors import InputError
-from ranpilot.core.settings import CitySettings, ColumnSettings, CompareSettings, EffortSettings, flag, option
+from ranpilot.core.settings import CitySettings, ColumnSettings, CompareSettings, EffortSettings, option
 
 ChannelName = Literal["umi", "paper", "map"]
 _CHANNEL_HELP = "umi: TR 38.901. paper: line of sight with Rayleigh fading. map: paths round the buildings."
@@ -46,11 +45,6 @@ class SceneSettings(CitySettings, ColumnSettings):
         super().__post_init__()
         if len(self.net_offset_m) not in (0, 2):
             raise InputError(f"--net-offset-m has {len(self.net_offset_m)} numbers; give X,Y.")
-
-    def refuse(self, names: Sequence[str], why: str) -> None:
-        """Refuse options that would have no effect."""
-        if unused := [name for name in names if name in self.given()]:
-            raise InputError(f"{flag(unused[0])} {why}. Leave it out.")
 
     @property
     def disk_radius_m(self) -> float:

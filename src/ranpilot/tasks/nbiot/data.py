@@ -60,9 +60,8 @@ def load_stage(files: Sequence[Source], settings: CellSettings) -> Stage:
     for name in ("column", "where", "time", "measure", "nrs_power_dbm"):
         if name in given and not files:
             raise InputError(f"{flag(name)} is for a file of measured RSRP or SINR, and none is given.")
-    for name in ("crs", "height_field"):
-        if name in given and set(map_options) <= {"coverage"}:
-            raise InputError(f"{flag(name)} is for the files of a city, and none is given. Leave it out.")
+    if set(map_options) <= {"coverage"}:
+        settings.refuse(("crs", "height_field"), "is for the files of a city, and none is given")
     if files:
         training, scoring, notes = _measured(files, settings)
     elif map_options:

@@ -51,7 +51,8 @@ def read_trace(source: Source) -> tuple[Ints, DataNotes]:
 def _order(table: Table) -> Ints:
     """Return the rows in time order. A slot number that wraps with the frame cannot give it."""
     clock = "time" if "time" in table.frame else "slot"
-    if clock == "slot" and wrapped_row(table, DEVICE_COLUMNS, clock) is not None:
+    order, device = arrange_table(table, DEVICE_COLUMNS, clock)
+    if clock == "slot" and wrapped_row(table, clock, order, device) is not None:
         table.notes.remarks.append("The slot numbers repeat, so the rows keep the order of the file.")
         return arrange_table(table, DEVICE_COLUMNS, None)[0]
-    return arrange_table(table, DEVICE_COLUMNS, clock)[0]
+    return order

@@ -112,6 +112,4 @@ class LoopSettings(CitySettings, CompareSettings):
             )
 
     def _refuse(self, names: Collection[str], reason: str) -> None:
-        for name in self.given():
-            if name in names:
-                raise InputError(f"{flag(name)} has no effect here: {reason}. Leave it out.")
+        self.refuse(names, f"has no effect here: {reason}")
